@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.18)
+project(weir VERSION 0.1.0 LANGUAGES C)
+
+option(WEIR_TESTS "Build the tests and benchmarks" OFF)
+option(WEIR_WERROR "Treat warnings as errors" OFF)
+option(WEIR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The compiler may not fuse or reorder float operations: every rounding is part of a kernel's
+# specification. The other two flags change no value, and let it vectorise selects and roots.
+add_compile_options(-ffp-contract=off -fno-trapping-math -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
+                    $<$<BOOL:${WEIR_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE WEIR_VERSION="${PROJECT_VERSION}")
+if(WEIR_SANITIZE)
+  add_compile_options(-g -O2 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+include_directories(include src)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc libxxhash hwloc)
+pkg_check_modules(PROGRAM_DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libedit)
+pkg_check_modules(URING IMPORTED_TARGET liburing)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+add_library(weir_static STATIC ${library_sources})
+set_target_properties(weir_static PROPERTIES OUTPUT_NAME weir)
+target_link_libraries(weir_static PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
+
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS app/*.c)
+if(program_sources)
+  add_executable(weir ${program_sources})
+  target_include_directories(weir PRIVATE app)
+  target_link_libraries(weir PRIVATE weir_static PkgConfig::PROGRAM_DEPS)
+endif()

@@ -1,0 +1,7 @@
+/* One file for each, named after it. */
+#pragma once
+
+#include "cli/args.h"
+
+extern const cli_command command_run, command_chat, command_pull, command_list, command_check,
+    command_score, command_bench, command_tokenize;

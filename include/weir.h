@@ -1,0 +1,262 @@
+/* libweir: runs language models that may be larger than memory.
+ *
+ * The library never prints, exits or reads the environment. A call that can fail returns a status
+ * and, if `error` is not NULL, describes the failure there. A struct that starts with `size` may
+ * grow: start from its WEIR_*_INIT value. A model, its tokenizer and its sequences serve one
+ * thread at a time; separate models are independent.
+ */
+#ifndef WEIR_H
+#define WEIR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WEIR_API __attribute__((visibility("default")))
+
+typedef enum {
+    WEIR_OK = 0,
+    WEIR_BAD_ARGUMENT = 1, /* an option, a token id or a request is not valid */
+    WEIR_BAD_FILE = 2,     /* a file is damaged, incomplete or of another kind */
+    WEIR_UNSUPPORTED = 3,  /* the input is valid, but needs something that Weir lacks */
+    WEIR_NO_MEMORY = 4,    /* it does not fit under the ceiling, or the system refused memory */
+    WEIR_IO = 5,           /* the system could not open or read a file */
+    WEIR_CONTEXT_FULL = 6, /* more tokens than the context holds */
+    WEIR_CANCELLED = 7,    /* a callback returned false */
+    WEIR_NUMERIC = 8,      /* the model produced a value that is not finite */
+} weir_status;
+
+typedef struct {
+    char message[1024]; /* names the file or value, the cause and the remedy */
+} weir_error;
+
+WEIR_API const char *weir_version(void);
+
+/* Releases an array or a string that the library returned. NULL is allowed. */
+WEIR_API void weir_free(void *result);
+
+/* ---- Text ---- */
+
+typedef struct weir_tokenizer weir_tokenizer;
+
+/* Opens only the vocabulary and chat template of a model folder or a GGUF file. */
+WEIR_API weir_status weir_tokenizer_open(const char *path, weir_tokenizer **out, weir_error *error);
+WEIR_API void weir_tokenizer_close(weir_tokenizer *tokenizer);
+
+enum {
+    WEIR_ADD_SPECIAL = 1,   /* add the model's own prefix and suffix tokens */
+    WEIR_PARSE_SPECIAL = 2, /* text that spells a control token becomes that token */
+};
+
+/* Turns UTF-8 text into ids. Release *tokens with weir_free. */
+WEIR_API weir_status weir_tokenize(weir_tokenizer *tokenizer, const char *text, size_t length,
+                                   unsigned flags, int32_t **tokens, size_t *n_tokens,
+                                   weir_error *error);
+
+/* The bytes that a token stands for, which may be part of a character, or NULL for an id outside
+ * the vocabulary. They are not terminated, and live as long as the tokenizer. */
+WEIR_API const char *weir_token_bytes(const weir_tokenizer *tokenizer, int32_t token,
+                                      size_t *length);
+
+/* Replaces the chat template with Jinja source. */
+WEIR_API weir_status weir_chat_set_template(weir_tokenizer *tokenizer, const char *source,
+                                            size_t length, weir_error *error);
+
+/* A request is a JSON object with `messages`, and optionally `tools`, `chat_template_kwargs` and
+ * `add_generation_prompt` (true by default). Only the template writes control tokens: one spelled
+ * in a user's message or a tool's result stays text. Release either result with weir_free. */
+WEIR_API weir_status weir_chat_tokenize(weir_tokenizer *tokenizer, const char *request,
+                                        int32_t **tokens, size_t *n_tokens, weir_error *error);
+WEIR_API weir_status weir_chat_render(weir_tokenizer *tokenizer, const char *request, char **text,
+                                      size_t *length, weir_error *error);
+
+/* ---- Models ---- */
+
+typedef struct weir_model weir_model;
+
+typedef enum {
+    WEIR_STAGE_LOAD = 0,     /* counts bytes */
+    WEIR_STAGE_EVALUATE = 1, /* counts tokens, in fractions of a pass */
+} weir_stage;
+
+/* Called on the calling thread during long calls. Return false to cancel. */
+typedef bool (*weir_progress)(void *context, weir_stage stage, uint64_t done, uint64_t total);
+
+#define WEIR_NO_LIMIT UINT64_MAX
+
+/* Zero and NULL leave a choice to Weir, except in expert_cache_bytes. */
+typedef struct {
+    size_t size;
+    uint64_t memory_bytes;       /* ceiling on the whole process's resident memory */
+    uint64_t reserved_bytes;     /* part of it that the caller will allocate after opening */
+    uint64_t expert_cache_bytes; /* most for cached experts; 0 keeps only the read buffers */
+    int32_t context;             /* tokens per sequence */
+    int32_t chunk;               /* most rows per forward pass */
+    int32_t threads;
+    const char *device;    /* "auto" or "cpu" */
+    const char *cpu_tier;  /* caps the kernels: "portable", "avx2", "avx512" or "neon" */
+    const char *precision; /* "fast", "f32" or "native" */
+    weir_progress progress;
+    void *progress_context;
+} weir_options;
+#define WEIR_OPTIONS_INIT                                                                          \
+    {                                                                                              \
+        .size = sizeof(weir_options), .expert_cache_bytes = WEIR_NO_LIMIT                          \
+    }
+
+/* Opens a folder of safetensors files or a GGUF file, in place. `options` may be NULL. */
+WEIR_API weir_status weir_model_open(const char *path, const weir_options *options,
+                                     weir_model **out, weir_error *error);
+
+/* Close a model's sequences and free its results first. NULL is allowed. */
+WEIR_API void weir_model_close(weir_model *model);
+
+/* Says, from headers alone, whether the files are complete and hold a model that Weir runs. */
+WEIR_API weir_status weir_model_probe(const char *path, weir_error *error);
+
+/* The model's own tokenizer, which closes with the model. Fails if the files hold none that Weir
+ * reads; such a model still runs on ids. */
+WEIR_API weir_status weir_model_tokenizer(weir_model *model, weir_tokenizer **out,
+                                          weir_error *error);
+
+typedef struct {
+    size_t size;
+    const char *family;
+    const char *cpu_tier;
+    int32_t vocabulary; /* logits per token */
+    int32_t context;
+    int32_t chunk;
+    int32_t threads;
+    bool streams_experts;
+    uint64_t memory_bytes;
+    uint64_t resident_bytes; /* weights that stay in memory, routed experts aside */
+    uint64_t routed_bytes;   /* all routed experts */
+    uint64_t expert_cache_bytes;
+    /* Totals since the model opened. A lookup is one expert wanted by one layer of one pass. */
+    uint64_t passes, expert_lookups, expert_hits, disk_bytes;
+} weir_model_info;
+#define WEIR_MODEL_INFO_INIT                                                                       \
+    {                                                                                              \
+        .size = sizeof(weir_model_info)                                                            \
+    }
+
+WEIR_API void weir_model_describe(const weir_model *model, weir_model_info *info);
+
+/* ---- Sequences ---- */
+
+typedef struct weir_sequence weir_sequence;
+
+/* The ceiling has room for one full context, which all of a model's sequences share. */
+WEIR_API weir_status weir_sequence_open(weir_model *model, weir_sequence **out, weir_error *error);
+WEIR_API void weir_sequence_close(weir_sequence *sequence);
+WEIR_API size_t weir_sequence_length(const weir_sequence *sequence);
+
+/* Forgets the tokens from `length` on, and returns the new length. That is 0 where the state for
+ * `length` is gone, as it is once a sliding window has moved on. */
+WEIR_API size_t weir_sequence_rewind(weir_sequence *sequence, size_t length);
+
+/* Receives the logits that follow tokens[index], valid during the call. Return false to cancel. */
+typedef bool (*weir_logits_sink)(void *context, size_t index, const float *logits);
+
+/* Appends tokens, and gives the logits of the last `n_logits` of them to `sink`, in order. After a
+ * failure the sequence is still usable, and holds the chunks that finished. */
+WEIR_API weir_status weir_evaluate(weir_sequence *sequence, const int32_t *tokens, size_t n_tokens,
+                                   size_t n_logits, weir_logits_sink sink, void *context,
+                                   weir_error *error);
+
+/* ---- Generation ---- */
+
+/* Receives whole UTF-8 characters, and no part of a stop string. Return false to end the reply. */
+typedef bool (*weir_text_sink)(void *context, const char *text, size_t length);
+
+/* A negative sampling value takes the model's own setting. */
+typedef struct {
+    size_t size;
+    int32_t max_tokens;       /* negative: until the context is full */
+    float temperature;        /* 0 always takes the likeliest token */
+    int32_t top_k;            /* 0 keeps all */
+    float top_p, min_p;       /* 1 and 0 keep all */
+    float repetition_penalty; /* over the prompt and the reply; 1 changes nothing */
+    float presence_penalty;   /* over the reply; these two are used as given */
+    float frequency_penalty;
+    uint64_t seed;
+    bool ignore_eos;
+    int32_t think_budget; /* most tokens of reasoning before it is closed; negative: no limit */
+    const char *const *stops;
+    size_t n_stops;
+    weir_text_sink on_text;
+    void *context;
+} weir_generation;
+#define WEIR_GENERATION_INIT                                                                       \
+    {                                                                                              \
+        .size = sizeof(weir_generation), .max_tokens = -1, .temperature = -1, .top_k = -1,         \
+        .top_p = -1, .min_p = -1, .repetition_penalty = -1, .think_budget = -1                     \
+    }
+
+typedef enum {
+    WEIR_FINISH_STOP = 0,   /* an end token or a stop string */
+    WEIR_FINISH_LENGTH = 1, /* max_tokens, or the end of the context */
+    WEIR_FINISH_CANCELLED = 2,
+} weir_finish;
+
+typedef struct {
+    size_t size;
+    weir_finish finish;
+    const int32_t *tokens; /* generated, an end token included; valid until the sequence changes */
+    size_t n_tokens;
+    size_t cached_tokens; /* of the prompt, already in the sequence */
+    double prefill_seconds;
+    /* These cover the passes after the prompt. */
+    double decode_seconds;
+    uint64_t passes, expert_lookups, expert_hits, disk_bytes;
+} weir_reply;
+#define WEIR_REPLY_INIT                                                                            \
+    {                                                                                              \
+        .size = sizeof(weir_reply)                                                                 \
+    }
+
+/* Continues `prompt`, the whole conversation so far, computing only what the sequence does not
+ * hold yet. `generation` and `reply` may be NULL. */
+WEIR_API weir_status weir_generate(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt,
+                                   const weir_generation *generation, weir_reply *reply,
+                                   weir_error *error);
+
+/* ---- The self-check ---- */
+
+typedef struct {
+    const char *name;
+    const char *skipped; /* the reason, or NULL if the arm ran */
+    uint64_t differing_logits;
+    uint64_t not_finite;
+    uint64_t argmax_flips;
+    double max_relative_gap; /* relative to the largest logit of the same token */
+} weir_check_arm;
+
+typedef struct {
+    size_t size;
+    const int32_t *tokens;
+    size_t n_tokens;
+    size_t split;      /* tokens prefilled before the rest go one by one; 0 means half */
+    bool inject_fault; /* misplace one cached row in one arm, to show that the check can fail */
+    void (*on_arm)(void *context, const weir_check_arm *arm);
+    void *context;
+} weir_check_request;
+#define WEIR_CHECK_REQUEST_INIT                                                                    \
+    {                                                                                              \
+        .size = sizeof(weir_check_request)                                                         \
+    }
+
+/* Runs the tokens in one prefill, then along every other path, opening the model once for each
+ * setting. Reports each arm to on_arm; the status says only whether the arms could run. */
+WEIR_API weir_status weir_check(const char *path, const weir_options *options,
+                                const weir_check_request *request, weir_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,142 @@
+#include "base/mem.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/size.h"
+
+/* Larger blocks are mapped, since the heap keeps freed memory resident, outside the budget. */
+#define MAP_THRESHOLD (16 * KIB)
+#define HUGE_PAGE (2 * MIB)
+
+#ifdef __SANITIZE_ADDRESS__
+#define HEAP_ONLY true /* the sanitizer guards and tracks only the heap */
+#else
+#define HEAP_ONLY false
+#endif
+
+/* Sits just before each block. */
+typedef struct {
+    mem_budget *budget;
+    void *start;
+    size_t charged;
+    bool mapped;
+} block_header;
+
+size_t mem_available(const mem_budget *budget)
+{
+    const size_t used = budget->used;
+    return budget->limit > used ? budget->limit - used : 0;
+}
+
+size_t mem_cost(size_t bytes)
+{
+    return size_round_up(bytes, MEM_PAGE) + MEM_PAGE;
+}
+
+static bool charge(mem_budget *budget, size_t bytes)
+{
+    if (!budget)
+        return true;
+    if (budget->fail_countdown > 0 && --budget->fail_countdown == 0)
+        return false;
+    while (atomic_fetch_add(&budget->used, bytes) + bytes > budget->limit) {
+        budget->used -= bytes;
+        if (bytes > budget->limit || !budget->reclaim || !budget->reclaim(budget->reclaim_context))
+            return false;
+    }
+    return true;
+}
+
+static void *map_zeroed(size_t bytes)
+{
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+#ifdef MADV_HUGEPAGE
+    if (bytes >= HUGE_PAGE)
+        madvise(start, bytes, MADV_HUGEPAGE);
+#endif
+    return start;
+}
+
+static void *heap_zeroed(size_t bytes, size_t alignment)
+{
+    void *start;
+    return posix_memalign(&start, alignment, bytes) ? NULL : memset(start, 0, bytes);
+}
+
+static void *allocate(mem_budget *budget, size_t bytes, size_t alignment)
+{
+    if (bytes > SIZE_MAX / 4)
+        return NULL;
+    const bool paged = alignment == MEM_PAGE || bytes >= MAP_THRESHOLD;
+    block_header header = {
+        .budget = budget,
+        .charged = size_round_up(alignment + bytes, paged ? MEM_PAGE : MEM_ALIGNMENT),
+        .mapped = paged && !HEAP_ONLY,
+    };
+    if (!charge(budget, header.charged))
+        return NULL;
+    header.start =
+        header.mapped ? map_zeroed(header.charged) : heap_zeroed(alignment + bytes, alignment);
+    if (!header.start) {
+        if (budget)
+            budget->used -= header.charged;
+        return NULL;
+    }
+    block_header *block = (block_header *)((char *)header.start + alignment);
+    block[-1] = header;
+    return block;
+}
+
+void *mem_alloc(mem_budget *budget, size_t count, size_t size)
+{
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes))
+        return NULL;
+    return allocate(budget, bytes, MEM_ALIGNMENT);
+}
+
+void *mem_alloc_pages(mem_budget *budget, size_t bytes)
+{
+    return allocate(budget, bytes, MEM_PAGE);
+}
+
+void *mem_grow(mem_budget *budget, void *array, size_t *capacity, size_t needed, size_t size)
+{
+    if (array && needed <= *capacity)
+        return array;
+    const size_t grown = size_max(size_max(needed, 8), 2 * *capacity);
+    void *larger = mem_alloc(budget, grown, size);
+    if (!larger)
+        return NULL;
+    if (array)
+        memcpy(larger, array, *capacity * size);
+    mem_free(array);
+    *capacity = grown;
+    return larger;
+}
+
+char *mem_copy_text(mem_budget *budget, const char *text, size_t length)
+{
+    char *copy = mem_alloc(budget, length + 1, 1);
+    if (copy && length)
+        memcpy(copy, text, length);
+    return copy;
+}
+
+void mem_free(void *block)
+{
+    if (!block)
+        return;
+    const block_header header = ((block_header *)block)[-1];
+    if (header.mapped)
+        munmap(header.start, header.charged);
+    else
+        free(header.start);
+    if (header.budget)
+        header.budget->used -= header.charged;
+}

@@ -1,0 +1,149 @@
+#include "checkpoint/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/readers.h"
+
+typedef struct {
+    size_t count;
+    file_path first, second;
+} model_files;
+
+/* Counts models, not files: later parts and vision projectors belong to another file. */
+static weir_status note_model(void *context, const char *name, weir_error *why)
+{
+    (void)why;
+    model_files *found = context;
+    unsigned part, n_parts;
+    file_path first_part;
+    if (reader_parse_part(name, ".gguf", &part, &n_parts)) {
+        first_part = reader_part_path(name, ".gguf", 1);
+        name = first_part.text;
+    }
+    if (!strncmp(name, "mmproj", 6) || !strcmp(name, found->first.text))
+        return WEIR_OK;
+    file_path *kept = found->count++ ? &found->second : &found->first;
+    snprintf(kept->text, sizeof kept->text, "%s", name);
+    return WEIR_OK;
+}
+
+static weir_status read_folder(checkpoint *source, const char *folder, checkpoint_depth depth,
+                               weir_error *why)
+{
+    model_files safetensors = {0}, gguf = {0};
+    STATUS_TRY(reader_list_folder(folder, ".safetensors", note_model, &safetensors, why));
+    STATUS_TRY(reader_list_folder(folder, ".gguf", note_model, &gguf, why));
+    if (safetensors.count || !gguf.count)
+        return safetensors_read(source, folder, depth, why);
+    if (gguf.count > 1)
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "%s: holds several GGUF models, such as %s and %s; name one file",
+                           folder, gguf.first.text, gguf.second.text);
+    return gguf_read(source, file_join(folder, gguf.first.text).text, depth, why);
+}
+
+static weir_status read_path(checkpoint *source, const char *path, checkpoint_depth depth,
+                             weir_error *why)
+{
+    if (file_is_folder(path))
+        return read_folder(source, path, depth, why);
+    if (!file_exists(path) ||
+        !(file_has_suffix(path, ".safetensors") || file_has_suffix(path, ".json")))
+        return gguf_read(source, path, depth, why);
+    file_path folder = {"."};
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        snprintf(folder.text, sizeof folder.text, "%.*s", (int)(slash - path + 1), path);
+    return safetensors_read(source, folder.text, depth, why);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const checkpoint_tensor *)a)->name, ((const checkpoint_tensor *)b)->name);
+}
+
+static weir_status index_tensors(checkpoint *source, weir_error *why)
+{
+    if (source->n_tensors)
+        qsort(source->tensors, source->n_tensors, sizeof *source->tensors, compare_names);
+    for (size_t i = 0; i < source->n_tensors; i++) {
+        const checkpoint_tensor *tensor = &source->tensors[i];
+        const file_extent *extent = &tensor->extent;
+        const file_handle *file = extent->file;
+        if (extent->offset > file->bytes || extent->bytes > file->bytes - extent->offset)
+            return status_fail(why, WEIR_BAD_FILE,
+                               "%s: the file is truncated: it has %" PRIu64 " bytes, but tensor %s "
+                               "ends at %" PRIu64 "; download it again",
+                               file->path, file->bytes, tensor->name,
+                               extent->offset + extent->bytes);
+        if (i && compare_names(tensor - 1, tensor) == 0)
+            return status_fail(why, WEIR_BAD_FILE,
+                               "tensor %s is in both %s and %s; keep one model to a folder",
+                               tensor->name, tensor[-1].extent.file->path, file->path);
+    }
+    return WEIR_OK;
+}
+
+weir_status checkpoint_open(checkpoint **out, mem_budget *budget, const char *path,
+                            checkpoint_depth depth, const file_faults *faults, weir_error *why)
+{
+    checkpoint *source = mem_alloc(budget, 1, sizeof *source);
+    if (!source)
+        return status_no_memory(why, path);
+    source->budget = budget;
+    source->faults = faults;
+    source->files = mem_alloc(budget, CHECKPOINT_MAX_FILES, sizeof *source->files);
+    weir_status status =
+        source->files ? read_path(source, path, depth, why) : status_no_memory(why, path);
+    if (status == WEIR_OK && depth == CHECKPOINT_WEIGHTS)
+        status = index_tensors(source, why);
+    if (status != WEIR_OK) {
+        checkpoint_close(source);
+        return status;
+    }
+    *out = source;
+    return WEIR_OK;
+}
+
+void checkpoint_close(checkpoint *source)
+{
+    if (!source)
+        return;
+    checkpoint_drop_arrays(source);
+    for (size_t i = 0; i < source->n_tensors; i++)
+        mem_free(source->tensors[i].name);
+    for (size_t i = 0; i < source->n_files; i++)
+        file_close(&source->files[i]);
+    json_object_put(source->metadata);
+    mem_free(source->tensors);
+    mem_free(source->files);
+    mem_free(source->metadata_path);
+    mem_free(source->path);
+    mem_free(source);
+}
+
+const checkpoint_tensor *checkpoint_find(const checkpoint *source, const char *name)
+{
+    const checkpoint_tensor key = {.name = (char *)name};
+    if (!source->n_tensors)
+        return NULL;
+    return bsearch(&key, source->tensors, source->n_tensors, sizeof key, compare_names);
+}
+
+weir_status checkpoint_read_json(const checkpoint *source, const char *name, json_object **out,
+                                 weir_error *why)
+{
+    *out = NULL;
+    const file_path path = file_join(source->path, name);
+    if (source->kind != CHECKPOINT_SAFETENSORS || !file_exists(path.text))
+        return WEIR_OK;
+    STATUS_TRY(json_parse_file(path.text, out, why));
+    if (json_object_is_type(*out, json_type_object))
+        return WEIR_OK;
+    json_object_put(*out);
+    *out = NULL;
+    return status_fail(why, WEIR_BAD_FILE, "%s: must hold a JSON object; download it again",
+                       path.text);
+}

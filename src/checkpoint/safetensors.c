@@ -1,0 +1,175 @@
+/* A folder with config.json and safetensors files. Each file is a u64 length, that many bytes of
+ * JSON, and the data. */
+#include <string.h>
+
+#include "base/size.h"
+#include "checkpoint/readers.h"
+
+static const char suffix[] = ".safetensors";
+
+static bool read_counts(const json_object *array, size_t limit, uint64_t *out, size_t *n)
+{
+    *n = json_count(array);
+    if (!json_object_is_type(array, json_type_array) || *n > limit)
+        return false;
+    for (size_t i = 0; i < *n; i++) {
+        const json_object *item = json_object_array_get_idx(array, i);
+        if (!json_object_is_type(item, json_type_int) || json_object_get_int64(item) < 0)
+            return false;
+        out[i] = (uint64_t)json_object_get_int64(item);
+    }
+    return true;
+}
+
+static weir_status add_tensor(checkpoint *source, const file_handle *file, uint64_t data_start,
+                              const char *name, const json_object *entry, weir_error *why)
+{
+    checkpoint_tensor *tensor;
+    STATUS_TRY(reader_add_tensor(source, file, name, strlen(name), &tensor, why));
+    const char *dtype = json_text(entry, "dtype", NULL);
+    uint64_t range[2];
+    size_t n_range;
+    if (!dtype ||
+        !read_counts(json_member(entry, "shape"), CHECKPOINT_MAX_DIMENSIONS, tensor->shape,
+                     &tensor->n_dimensions) ||
+        !read_counts(json_member(entry, "data_offsets"), 2, range, &n_range) || n_range != 2 ||
+        range[1] < range[0])
+        return status_fail(why, WEIR_BAD_FILE,
+                           "%s: tensor %s lacks a valid dtype, shape or data_offsets; download "
+                           "the file again",
+                           file->path, name);
+    snprintf(tensor->type_name, sizeof tensor->type_name, "%s", dtype);
+    tensor->format = format_from_dtype(dtype);
+    tensor->extent.offset = data_start + range[0];
+    tensor->extent.bytes = range[1] - range[0];
+    uint64_t implied = tensor->extent.bytes;
+    if (tensor->format)
+        STATUS_TRY(reader_tensor_bytes(tensor, &implied, why));
+    if (implied != tensor->extent.bytes)
+        return status_fail(why, WEIR_BAD_FILE,
+                           "%s: the shape of tensor %s does not match its bytes; download the "
+                           "file again",
+                           file->path, name);
+    return WEIR_OK;
+}
+
+static weir_status add_file(void *context, const char *name, weir_error *why)
+{
+    checkpoint *source = context;
+    const file_path path = file_join(source->path, name);
+    const file_handle *file;
+    uint8_t start[READER_START_BYTES];
+    uint64_t length;
+    STATUS_TRY(reader_add_file(source, path.text, &file, start, why));
+    memcpy(&length, start, sizeof length);
+    if (length > JSON_MAX_BYTES || start[sizeof length] != '{')
+        return status_fail(why, WEIR_BAD_FILE, "%s: not a safetensors file; download it again",
+                           path.text);
+    if (sizeof length + length > file->bytes)
+        return file_read_failure(file, 0, why);
+
+    char *text = mem_alloc(source->budget, length, 1);
+    if (!text)
+        return status_no_memory(why, path.text);
+    json_object *header = NULL;
+    weir_status status = file_read(file, sizeof length, length, text, why);
+    if (status == WEIR_OK)
+        status = json_parse(text, length, path.text, &header, why);
+    mem_free(text);
+    if (status != WEIR_OK)
+        return status;
+    json_object_object_foreach(header, key, entry)
+    {
+        if (status == WEIR_OK && strcmp(key, "__metadata__") != 0)
+            status = add_tensor(source, file, sizeof length + length, key, entry, why);
+    }
+    json_object_put(header);
+    return status;
+}
+
+static bool is_open(const checkpoint *source, const char *path)
+{
+    for (size_t i = source->n_files; i-- > 0;)
+        if (strcmp(source->files[i].path, path) == 0)
+            return true;
+    return false;
+}
+
+static weir_status add_indexed_files(checkpoint *source, const json_object *index, weir_error *why)
+{
+    json_object *map = json_member_of_type(index, "weight_map", json_type_object);
+    if (!map)
+        return status_fail(why, WEIR_BAD_FILE,
+                           "%s: model.safetensors.index.json has no weight_map; download it again",
+                           source->path);
+    json_object_object_foreach(map, tensor, value)
+    {
+        const char *name = json_text(map, tensor, "");
+        if (!*name || strchr(name, '/'))
+            return status_fail(why, WEIR_BAD_FILE,
+                               "%s: the index puts %s in %s, which is not a file of this folder",
+                               source->path, tensor, json_object_to_json_string(value));
+        const file_path path = file_join(source->path, name);
+        if (is_open(source, path.text))
+            continue;
+        if (!file_exists(path.text))
+            return reader_missing_part(path.text, why);
+        STATUS_TRY(add_file(source, name, why));
+    }
+    return WEIR_OK;
+}
+
+/* Without an index, only the names say that a shard is missing. */
+static weir_status add_listed_file(void *context, const char *name, weir_error *why)
+{
+    const checkpoint *source = context;
+    const file_path path = file_join(source->path, name);
+    unsigned part, n_parts = 0;
+    if (source->n_files == 0)
+        reader_parse_part(path.text, suffix, &part, &n_parts);
+    for (part = 1; part <= n_parts; part++) {
+        const file_path other = reader_part_path(path.text, suffix, part);
+        if (!file_exists(other.text))
+            return reader_missing_part(other.text, why);
+    }
+    return add_file(context, name, why);
+}
+
+static weir_status add_files(checkpoint *source, weir_error *why)
+{
+    /* transformers also takes the single file first, whatever else is there. */
+    if (file_exists(file_join(source->path, "model.safetensors").text))
+        return add_file(source, "model.safetensors", why);
+    json_object *index;
+    STATUS_TRY(checkpoint_read_json(source, "model.safetensors.index.json", &index, why));
+    const weir_status status =
+        index ? add_indexed_files(source, index, why)
+              : reader_list_folder(source->path, suffix, add_listed_file, source, why);
+    json_object_put(index);
+    return status;
+}
+
+weir_status safetensors_read(checkpoint *source, const char *folder, checkpoint_depth depth,
+                             weir_error *why)
+{
+    const file_path config = file_join(folder, "config.json");
+    source->kind = CHECKPOINT_SAFETENSORS;
+    source->path = mem_copy_text(source->budget, folder, strlen(folder));
+    source->metadata_path = mem_copy_text(source->budget, config.text, strlen(config.text));
+    if (!source->path || !source->metadata_path)
+        return status_no_memory(why, folder);
+    STATUS_TRY(checkpoint_read_json(source, "config.json", &source->metadata, why));
+    if (depth == CHECKPOINT_METADATA)
+        return WEIR_OK;
+    if (!source->metadata)
+        return status_fail(why, WEIR_BAD_FILE,
+                           "%s: no config.json or .gguf file here; name a model's folder or file",
+                           folder);
+    STATUS_TRY(add_files(source, why));
+    if (!source->n_files)
+        return status_fail(why, WEIR_BAD_FILE,
+                           "%s: no .safetensors or .gguf file here; download the weights in one "
+                           "of those forms",
+                           folder);
+    return WEIR_OK;
+}

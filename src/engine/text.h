@@ -1,0 +1,12 @@
+/* The public tokenizer handle: a vocabulary and its chat format. */
+#pragma once
+
+#include "text/chat.h"
+
+struct weir_tokenizer {
+    text_tokenizer *vocabulary;
+    chat_format *chat;
+};
+
+weir_status engine_text_open(weir_tokenizer **out, mem_budget *budget, const checkpoint *source,
+                             weir_error *why);

@@ -1,0 +1,116 @@
+#include "format/format.h"
+
+#include "base/size.h"
+#include "format/scalar.h"
+#include "format/unpack.h"
+
+static void widen_f32(const uint8_t *bytes, size_t n, float *out)
+{
+    memcpy(out, bytes, n * sizeof *out);
+}
+
+static void widen_f16(const uint8_t *bytes, size_t n, float *out)
+{
+    for (size_t i = 0; i < n; i++)
+        out[i] = half_to_float(load_u16(bytes + 2 * i));
+}
+
+static void widen_bf16(const uint8_t *bytes, size_t n, float *out)
+{
+    for (size_t i = 0; i < n; i++)
+        out[i] = bf16_to_float(load_u16(bytes + 2 * i));
+}
+
+/* clang-format off */
+static const format formats[FORMAT_COUNT] = {
+    {.id = FORMAT_F32, .name = "F32", .gguf_type = 0, .in_safetensors = true,
+     .block_weights = 1, .block_bytes = 4, .activation = ACTIVATION_F32, .widen = widen_f32},
+    {.id = FORMAT_F16, .name = "F16", .gguf_type = 1, .in_safetensors = true,
+     .block_weights = 1, .block_bytes = 2, .activation = ACTIVATION_F32, .widen = widen_f16},
+    {.id = FORMAT_BF16, .name = "BF16", .gguf_type = 30, .in_safetensors = true,
+     .block_weights = 1, .block_bytes = 2, .activation = ACTIVATION_BF16, .widen = widen_bf16},
+    {.id = FORMAT_Q8_0, .name = "Q8_0", .gguf_type = 8,
+     .block_weights = 32, .block_bytes = 34, .activation = ACTIVATION_INT8, .unpack = unpack_q8_0,
+     .min_value = -128, .max_value = 127},
+    {.id = FORMAT_Q4_0, .name = "Q4_0", .gguf_type = 2,
+     .block_weights = 32, .block_bytes = 18, .activation = ACTIVATION_INT8, .unpack = unpack_q4_0,
+     .max_value = 15, .has_offset = true, .zero_point = 8},
+    {.id = FORMAT_Q5_0, .name = "Q5_0", .gguf_type = 6,
+     .block_weights = 32, .block_bytes = 22, .activation = ACTIVATION_INT8, .unpack = unpack_q5_0,
+     .max_value = 31, .has_offset = true, .zero_point = 16},
+    {.id = FORMAT_Q4_K, .name = "Q4_K", .gguf_type = 12,
+     .block_weights = 256, .block_bytes = 144, .activation = ACTIVATION_INT8, .unpack = unpack_q4_k,
+     .max_value = 15, .has_offset = true},
+    {.id = FORMAT_Q5_K, .name = "Q5_K", .gguf_type = 13,
+     .block_weights = 256, .block_bytes = 176, .activation = ACTIVATION_INT8, .unpack = unpack_q5_k,
+     .max_value = 31, .has_offset = true},
+    {.id = FORMAT_Q6_K, .name = "Q6_K", .gguf_type = 14,
+     .block_weights = 256, .block_bytes = 210, .activation = ACTIVATION_INT8, .unpack = unpack_q6_k,
+     .min_value = -32, .max_value = 31},
+};
+
+/* GGUF types that have no row. */
+static const char *const other_gguf_types[] = {
+    [3] = "Q4_1", [7] = "Q5_1", [9] = "Q8_1", [10] = "Q2_K", [11] = "Q3_K", [15] = "Q8_K",
+    [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S", [20] = "IQ4_NL",
+    [21] = "IQ3_S", [22] = "IQ2_S", [23] = "IQ4_XS", [24] = "I8", [25] = "I16", [26] = "I32",
+    [27] = "I64", [28] = "F64", [29] = "IQ1_M", [34] = "TQ1_0", [35] = "TQ2_0", [39] = "MXFP4",
+};
+/* clang-format on */
+
+enum { FIRST_IK_LLAMA_TYPE = 133 };
+
+const format *format_get(format_id id)
+{
+    return &formats[id];
+}
+
+const format *format_from_gguf(uint32_t type)
+{
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        if ((uint32_t)formats[i].gguf_type == type)
+            return &formats[i];
+    return NULL;
+}
+
+const format *format_from_dtype(const char *dtype)
+{
+    for (size_t i = 0; i < FORMAT_COUNT; i++)
+        if (formats[i].in_safetensors && strcmp(formats[i].name, dtype) == 0)
+            return &formats[i];
+    return NULL;
+}
+
+const char *format_gguf_name(uint32_t type)
+{
+    if (format_from_gguf(type))
+        return format_from_gguf(type)->name;
+    if (type < COUNT_OF(other_gguf_types) && other_gguf_types[type])
+        return other_gguf_types[type];
+    return type >= FIRST_IK_LLAMA_TYPE ? "an ik_llama.cpp type" : "an unknown type";
+}
+
+static void decode_group(const format *kind, const format_group *group, float *restrict out)
+{
+    /* Taking a zero point off as an integer keeps the sign of zero that the format defines. */
+    const float offset = kind->zero_point ? 0 : group->offset;
+    for (int half = 0; half < 2; half++) {
+        const float scale = group->scale * (float)group->multiplier[half];
+        for (int i = 16 * half; i < 16 * half + 16; i++)
+            out[i] = scale * (float)(group->values[i] - kind->zero_point) - offset;
+    }
+}
+
+void format_decode(const format *kind, const uint8_t *bytes, size_t n, float *out)
+{
+    if (kind->widen) {
+        kind->widen(bytes, n, out);
+        return;
+    }
+    for (size_t done = 0; done < n; bytes += kind->block_bytes) {
+        format_group groups[FORMAT_MAX_GROUPS];
+        kind->unpack(bytes, groups);
+        for (size_t g = 0; g < kind->block_weights / FORMAT_GROUP; g++, done += FORMAT_GROUP)
+            decode_group(kind, &groups[g], out + done);
+    }
+}

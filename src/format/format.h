@@ -1,0 +1,66 @@
+/* The table of weight formats. Code asks a format's row; it never lists formats. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    FORMAT_F32,
+    FORMAT_F16,
+    FORMAT_BF16,
+    FORMAT_Q8_0,
+    FORMAT_Q4_0,
+    FORMAT_Q5_0,
+    FORMAT_Q4_K,
+    FORMAT_Q5_K,
+    FORMAT_Q6_K,
+    FORMAT_COUNT
+} format_id;
+
+/* What a matmul rounds its input to, at the fast precision. */
+typedef enum { ACTIVATION_F32, ACTIVATION_BF16, ACTIVATION_INT8 } format_activation;
+
+enum { FORMAT_GROUP = 32, FORMAT_MAX_GROUPS = 8 /* in one stored block */ };
+
+/* 32 weights of an integer format, unpacked without loss:
+ * weight[i] = scale * multiplier[i / 16] * values[i] - offset. */
+typedef struct {
+    int8_t values[FORMAT_GROUP];
+    int8_t multiplier[2];
+    float scale, offset;
+} format_group;
+
+typedef struct {
+    format_id id;
+    const char *name;
+    int gguf_type;
+    bool in_safetensors; /* under `name` as its dtype */
+    size_t block_weights, block_bytes;
+    format_activation activation;
+
+    /* Float formats. */
+    void (*widen)(const uint8_t *bytes, size_t n, float *out);
+
+    /* Integer formats. */
+    void (*unpack)(const uint8_t *block, format_group *groups);
+    int min_value, max_value; /* of format_group.values */
+    bool has_offset;
+    int zero_point; /* if not 0, the offset is always this many scales */
+} format;
+
+const format *format_get(format_id id);
+
+/* NULL for a type that has no row. */
+const format *format_from_gguf(uint32_t type);
+const format *format_from_dtype(const char *dtype);
+
+/* The name of any GGUF type, for refusing one that has no row. */
+const char *format_gguf_name(uint32_t type);
+
+/* `n` is a multiple of block_weights in both. Decoding is exact but for the offset's rounding. */
+static inline size_t format_bytes(const format *kind, size_t n)
+{
+    return n / kind->block_weights * kind->block_bytes;
+}
+void format_decode(const format *kind, const uint8_t *bytes, size_t n, float *out);

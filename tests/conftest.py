@@ -1,0 +1,51 @@
+"""What every Python test shares: the built program, and the reasons to skip."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The build folder under test."""
+    return Path(os.environ.get("WEIR_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def weir(build):
+    """Runs the program, asserts its exit status, and returns the finished process."""
+
+    def run(*arguments, status=0, stdin="", env=None, text=True, timeout=600):
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        done = subprocess.run(
+            [build / "weir", *map(str, arguments)],
+            input=data,
+            capture_output=True,
+            env={**os.environ, **(env or {})},
+            timeout=timeout,
+        )
+        done.stderr = done.stderr.decode(errors="replace")
+        assert done.returncode == status, done.stderr
+        if text:
+            done.stdout = done.stdout.decode()
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of other people's vocabularies and templates, which the project does not ship."""
+    folder = os.environ.get("WEIR_TEST_DATA")
+    if not folder:
+        pytest.skip("WEIR_TEST_DATA does not name a folder of reference data")
+    return Path(folder)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_models") and os.environ.get("WEIR_TEST_REAL_MODELS") != "1":
+        pytest.skip("downloads trained models; set WEIR_TEST_REAL_MODELS=1")
