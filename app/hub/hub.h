@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "hub/name.h"
 
 typedef enum {
     HUB_TOKENIZER, /* only what tokenizing needs */
@@ -12,3 +13,13 @@ typedef enum {
  * there, with no network, and is downloaded otherwise. `revision` may be NULL. */
 weir_status hub_resolve(const char *model, const char *revision, hub_need need, file_path *out,
                         weir_error *why);
+
+typedef struct {
+    file_path path;
+    hub_commit commit;         /* empty if MODEL was a path, and then the counts are 0 */
+    uint64_t bytes;            /* of the files that the model needs */
+    uint64_t downloaded_bytes; /* by this call */
+} hub_model;
+
+/* Like hub_resolve for the weights, but always asks the hub where the revision is now. */
+weir_status hub_pull(const char *model, const char *revision, hub_model *out, weir_error *why);

@@ -1,0 +1,102 @@
+#include "hub/hub.h"
+
+#include <errno.h>
+#include <string.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+#include "hub/download.h"
+#include "hub/record.h"
+#include "hub/select.h"
+
+static weir_status find_complete(const hub_cache *cache, hub_listing *listing, const hub_name *name,
+                                 hub_need need, hub_model *out, weir_error *why)
+{
+    hub_selection selection;
+    STATUS_TRY(record_read(cache, listing, why));
+    STATUS_TRY(select_files(cache, listing, name->quant, need, &selection, why));
+    const hub_file *missing = select_first_missing(cache, listing);
+    if (missing)
+        return status_fail(why, WEIR_IO, "%s is missing", missing->name);
+    *out = (hub_model){
+        .path = select_path(cache, &selection),
+        .commit = cache->commit,
+        .bytes = listing_wanted_bytes(listing),
+    };
+    return WEIR_OK;
+}
+
+/* A failure says in a few words what the cache lacks. */
+static weir_status find_cached(hub_cache *cache, const hub_name *name, hub_need need,
+                               hub_model *out, weir_error *why)
+{
+    if (!cache_read_ref(cache, name->revision, &cache->commit) ||
+        !file_is_folder(cache_snapshot(cache).text))
+        return status_fail(why, WEIR_IO, "no snapshot of %s", name->revision);
+    hub_listing listing = {0};
+    const weir_status status = find_complete(cache, &listing, name, need, out, why);
+    listing_free(&listing);
+    return status;
+}
+
+static weir_status find_on_hub(const hub_name *name, hub_need need, bool refresh, hub_model *out,
+                               weir_error *why)
+{
+    hub_settings settings;
+    hub_cache cache;
+    STATUS_TRY(settings_read(&settings, why));
+    cache_locate(&cache, settings.cache.text, name->repository);
+    weir_error lack;
+    if (!refresh && find_cached(&cache, name, need, out, &lack) == WEIR_OK)
+        return WEIR_OK;
+    if (!settings.offline)
+        return download_model(&settings, &cache, name, need, out, why);
+    if (refresh)
+        return status_fail(why, WEIR_IO, "HF_HUB_OFFLINE is set; unset it to ask the hub");
+    return status_fail(why, WEIR_IO,
+                       "not in the cache at %s (%.*s);\nunset HF_HUB_OFFLINE to download it",
+                       settings.cache.text, (int)strcspn(lack.message, ";"), lack.message);
+}
+
+/* The heap that TLS and JSON used would otherwise stay resident, under the model's ceiling. */
+static void return_freed_memory(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
+static weir_status find_model(const char *model, const char *revision, hub_need need, bool refresh,
+                              hub_model *out, weir_error *why)
+{
+    if (file_exists(model)) {
+        *out = (hub_model){0};
+        snprintf(out->path.text, sizeof out->path.text, "%s", model);
+        return WEIR_OK;
+    }
+    if (errno == EACCES && model[0] == '/')
+        return status_fail(why, WEIR_IO, "%s: permission denied; check the folders above it",
+                           model);
+    hub_name name;
+    STATUS_TRY(name_parse(model, revision, &name, why));
+    const weir_status status = find_on_hub(&name, need, refresh, out, why);
+    if (status != WEIR_OK)
+        status_prefix(why, "%s%s%s", model, revision ? " at " : "", revision ? revision : "");
+    return_freed_memory();
+    return status;
+}
+
+weir_status hub_resolve(const char *model, const char *revision, hub_need need, file_path *out,
+                        weir_error *why)
+{
+    hub_model found;
+    STATUS_TRY(find_model(model, revision, need, false, &found, why));
+    *out = found.path;
+    return WEIR_OK;
+}
+
+weir_status hub_pull(const char *model, const char *revision, hub_model *out, weir_error *why)
+{
+    return find_model(model, revision, HUB_WEIGHTS, true, out, why);
+}

@@ -1,0 +1,20 @@
+/* What the environment says about the hub, under the names that huggingface_hub reads. */
+#pragma once
+
+#include "base/file.h"
+
+/* With the limits on names, this keeps every path in the cache within a file_path. */
+enum { SETTINGS_MAX_TEXT = 1024 };
+
+typedef struct {
+    file_path cache;
+    char endpoint[SETTINGS_MAX_TEXT]; /* no trailing slash */
+    const char *certificates;         /* a bundle that replaces the system's, or NULL */
+    double stall_seconds;
+    bool offline;
+} hub_settings;
+
+weir_status settings_read(hub_settings *out, weir_error *why);
+
+/* Appends the user's access token, if there is one. */
+weir_status settings_read_token(strbuf *out, weir_error *why);
