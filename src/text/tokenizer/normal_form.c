@@ -4,13 +4,15 @@
 #include <utf8proc.h>
 
 #include "text/tokenizer/unicode.h"
+#include "text/tokenizer/unicode_age.h"
 
 enum { MAX_DECOMPOSITION = 18, N_COMBINING_CLASSES = 256 };
 
 /* Whether a character stays as it is, and keeps its neighbours apart. */
 static bool is_inert(int32_t code)
 {
-    return code == 0x11A7; /* a vowel that utf8proc 2.8 takes for an empty final consonant */
+    /* utf8proc 2.8 takes the vowel U+11A7 for an empty final consonant, and swallows it. */
+    return code == 0x11A7 || unicode_postdates_normalizer(code);
 }
 
 bool normal_form_next_run(const char *text, size_t length, text_span *run)

@@ -6,6 +6,7 @@
 #include "base/size.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/unicode.h"
+#include "text/tokenizer/unicode_age.h"
 
 /* Members of character classes. PCRE2's own \s adds U+180E, and its \w leaves out marks. */
 #define SPACES                                                                                     \
@@ -34,14 +35,7 @@ static const struct {
     {'W', "[^" BARE_WORD_MEMBERS "]", NULL},
     {'b', "(?:(?<=" WORD ")(?!" WORD ")|(?<!" WORD ")(?=" WORD "))", "\\x08"},
     {'h', "[0-9A-Fa-f]", "0-9A-Fa-f"},
-    {'t', "\\t", "\\t"},
-    {'n', "\\n", "\\n"},
     {'v', "\\x0B", "\\x0B"},
-    {'f', "\\f", "\\f"},
-    {'r', "\\r", "\\r"},
-    {'A', "\\A", NULL},
-    {'z', "\\z", NULL},
-    {'Z', "\\Z", NULL},
 };
 
 static const char *const group_openings[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
@@ -69,8 +63,6 @@ static bool copy(translator *t, size_t length)
 
 static bool substitute(translator *t, size_t length, const char *replacement)
 {
-    if (!replacement)
-        return false;
     strbuf_append_text(t->out, replacement);
     t->at += length;
     return true;
@@ -86,7 +78,7 @@ static void insert(translator *t, size_t offset, const char *text)
     memcpy(t->out->bytes + offset, text, length);
 }
 
-static bool take_property(translator *t)
+static bool take_property(translator *t, bool in_class)
 {
     const char *close = memchr(t->at, '}', t->end - t->at);
     if (!close || t->at[2] != '{')
@@ -98,10 +90,29 @@ static bool take_property(translator *t)
     const bool is_category = length <= 2 && strchr("CLMNPSZ", *name);
     /* Since 10.40, a bare script name also matches characters that the script only borrows. */
     const bool has_prefixes = PCRE2_MAJOR > 10 || PCRE2_MINOR >= 40;
-    strbuf_printf(t->out, "\\%c{%s%.*s}", negated ? 'P' : 'p',
-                  is_category || !has_prefixes ? "" : "sc:", length, name);
-    t->at = close + 1;
-    return true;
+    const bool is_complement = in_class && negated;
+    strbuf_printf(t->out, "%s\\%c{%s%.*s}",
+                  in_class  ? ""
+                  : negated ? "[^"
+                            : "[",
+                  is_complement ? 'P' : 'p', is_category || !has_prefixes ? "" : "sc:", length,
+                  name);
+    if (!is_complement)
+        unicode_append_recent(t->out, name, length);
+    return substitute(t, close + 1 - t->at, in_class ? "" : "]");
+}
+
+static bool take_members(translator *t, int depth);
+static bool take_alternatives(translator *t, int depth);
+
+/* Replaces a two-character escape with the translation of what it stands for. */
+static bool expand(translator *t, const char *meaning, bool in_class)
+{
+    if (!meaning)
+        return false;
+    translator inner = {meaning, meaning + strlen(meaning), t->out};
+    t->at += 2;
+    return in_class ? take_members(&inner, 0) : take_alternatives(&inner, 0);
 }
 
 static bool take_escape(translator *t, bool in_class)
@@ -112,9 +123,11 @@ static bool take_escape(translator *t, bool in_class)
     const char letter = t->at[1];
     for (size_t i = 0; i < COUNT_OF(escapes); i++)
         if (escapes[i].letter == letter)
-            return substitute(t, 2, in_class ? escapes[i].in_class : escapes[i].bare);
+            return expand(t, in_class ? escapes[i].in_class : escapes[i].bare, in_class);
     if (letter == 'p' || letter == 'P')
-        return take_property(t);
+        return take_property(t, in_class);
+    if (letter && strchr(in_class ? "tnfr" : "tnfrAzZ", letter))
+        return copy(t, 2);
     if (letter == 'u' && n_left >= 6) {
         strbuf_printf(t->out, "\\x{%.4s}", t->at + 2);
         t->at += 6;
