@@ -147,17 +147,31 @@ static weir_status read_merges(const gguf_reader *reader)
     return status;
 }
 
+/* Converters pick the name by the ids of one test text, so a model can get a near relative's. */
+static const char *preset_name(const gguf_reader *reader)
+{
+    static const struct {
+        const char *architecture, *stated, *meant;
+    } corrections[] = {
+        {"kolibri", "qwen2", "kolibri1"}, /* has no normalizer */
+        {"granite", "refact", "gpt-2"},   /* does not split digits first */
+    };
+    const char *stated = json_text(reader->source->metadata, KEY("pre"), "default");
+    for (size_t i = 0; i < COUNT_OF(corrections); i++)
+        if (architecture_starts_with(reader, corrections[i].architecture) &&
+            strcmp(stated, corrections[i].stated) == 0)
+            return corrections[i].meant;
+    return stated;
+}
+
 static weir_status read_byte_level(const gguf_reader *reader, bool *adds_bos)
 {
     const json_object *metadata = reader->source->metadata;
-    const char *preset = json_text(metadata, KEY("pre"), "default");
-    /* Some Kolibri files borrow Qwen2's name, for its pattern. Kolibri has no normalizer. */
-    if (architecture_starts_with(reader, "kolibri") && strcmp(preset, "qwen2") == 0)
-        preset = "kolibri1";
     if (json_flag(metadata, KEY("add_space_prefix"), false))
         STATUS_TRY(splitter_add_space_marks(&reader->tokenizer->splitter, " ", PREPEND_ALWAYS,
                                             reader->why));
-    STATUS_TRY(tokenizer_apply_preset(reader->tokenizer, preset, adds_bos, reader->why));
+    STATUS_TRY(
+        tokenizer_apply_preset(reader->tokenizer, preset_name(reader), adds_bos, reader->why));
     return read_merges(reader);
 }
 
