@@ -27,24 +27,18 @@ static uint32_t find_sibling(const added_set *set, uint32_t node, char byte)
     return node;
 }
 
-static weir_status insert_path(added_set *set, added_token token, marked_text path, weir_error *why)
+/* Makes `path` lead to the latest token, in the trie with these roots. */
+static weir_status insert_path(added_set *set, uint32_t *roots, marked_text path, weir_error *why)
 {
-    mem_budget *budget = set->vocabulary->budget;
-    added_token *tokens =
-        mem_grow(budget, set->tokens, &set->token_capacity, set->n_tokens + 1, sizeof *tokens);
-    if (!tokens)
-        return status_no_memory(why, "the added tokens");
-    set->tokens = tokens;
-    tokens[set->n_tokens++] = token;
     if (path.length == 0)
         return WEIR_OK;
-    added_node *nodes = mem_grow(budget, set->nodes, &set->node_capacity,
+    added_node *nodes = mem_grow(set->vocabulary->budget, set->nodes, &set->node_capacity,
                                  set->n_nodes + path.length + 1, sizeof *nodes);
     if (!nodes)
         return status_no_memory(why, "the added tokens");
     set->nodes = nodes;
 
-    uint32_t *children = &set->roots[token.normalized][(uint8_t)*path.bytes], node = 0;
+    uint32_t *children = &roots[(uint8_t)*path.bytes], node = 0;
     for (size_t i = 0; i < path.length; i++) {
         node = find_sibling(set, *children, path.bytes[i]);
         if (!node) {
@@ -69,11 +63,20 @@ weir_status added_insert(added_set *set, added_token token, const text_normalize
         (token.special ? TOKEN_SPECIAL : 0) |
         (added_looks_like_markup(path.bytes, path.length) ? TOKEN_MARKUP : 0);
 
+    added_token *tokens = mem_grow(set->vocabulary->budget, set->tokens, &set->token_capacity,
+                                   set->n_tokens + 1, sizeof *tokens);
+    if (!tokens)
+        return status_no_memory(why, "the added tokens");
+    set->tokens = tokens;
+    tokens[set->n_tokens++] = token;
+    STATUS_TRY(insert_path(set, set->by_spelling, path, why));
+    if (!token.normalized)
+        return WEIR_OK;
+
     normalizer_scratch scratch = {0};
-    weir_status status =
-        token.normalized ? normalizer_apply(normalizer, &path, &scratch, why) : WEIR_OK;
+    weir_status status = normalizer_apply(normalizer, &path, &scratch, why);
     if (status == WEIR_OK)
-        status = insert_path(set, token, path, why);
+        status = insert_path(set, set->by_normal_form, path, why);
     normalizer_scratch_free(&scratch);
     return status;
 }
@@ -86,13 +89,10 @@ void added_free(added_set *set)
 
 int32_t added_find(const added_set *set, const char *spelling, size_t length)
 {
-    for (size_t i = 0; i < set->n_tokens; i++) {
-        size_t held_length;
-        const char *held = vocabulary_spelling(set->vocabulary, set->tokens[i].id, &held_length);
-        if (held_length == length && memcmp(held, spelling, length) == 0)
-            return set->tokens[i].id;
-    }
-    return NO_TOKEN;
+    uint32_t node = length ? set->by_spelling[(uint8_t)*spelling] : 0;
+    for (size_t at = 1; node && at < length; at++)
+        node = find_sibling(set, set->nodes[node].first_child, spelling[at]);
+    return node && set->nodes[node].token ? set->tokens[set->nodes[node].token - 1].id : NO_TOKEN;
 }
 
 /* The longest token that starts at `start`, leaving out control tokens in literal text. */
@@ -102,14 +102,16 @@ static const added_token *longest_at(const added_set *set, const added_search *s
     const marked_text text = search->text;
     const added_token *longest = NULL;
     bool touches_literal = false;
-    uint32_t node = set->roots[search->normalized][(uint8_t)text.bytes[start]];
+    const uint32_t *roots = search->normalized ? set->by_normal_form : set->by_spelling;
+    uint32_t node = roots[(uint8_t)text.bytes[start]];
     for (size_t at = start; at < text.length && (node = find_sibling(set, node, text.bytes[at]));
          at++, node = set->nodes[node].first_child) {
         touches_literal |= text.literal && text.literal[at];
         if (!set->nodes[node].token)
             continue;
         const added_token *token = &set->tokens[set->nodes[node].token - 1];
-        if (touches_literal && vocabulary_flags(set->vocabulary, token->id) & TOKEN_CONTROL)
+        if (token->normalized != search->normalized ||
+            (touches_literal && vocabulary_flags(set->vocabulary, token->id) & TOKEN_CONTROL))
             continue;
         longest = token;
         *end = at + 1;

@@ -24,7 +24,8 @@ typedef struct {
     size_t n_tokens, token_capacity;
     added_node *nodes; /* of two tries; node 0 is unused */
     size_t n_nodes, node_capacity;
-    uint32_t roots[2][256]; /* [normalized][first byte] */
+    uint32_t by_spelling[256];    /* [first byte]: the roots of a trie of all the tokens */
+    uint32_t by_normal_form[256]; /* and of one of the normalized tokens alone */
 } added_set;
 
 /* The token is in the vocabulary already, and gets its special and markup flags there. */

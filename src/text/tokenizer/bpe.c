@@ -73,7 +73,8 @@ weir_status bpe_add_merge(bpe_model *model, size_t index, const char *pair, size
                 (int)unicode_valid_prefix(spellings[i], size_min(lengths[i], MAX_QUOTED)),
                 spellings[i]);
     }
-    *find_merge(model, ids[0], ids[1]) = (bpe_merge){ids[0], ids[1], ids[2], index + 1};
+    if (!(vocabulary_flags(model->tokens, ids[2]) & TOKEN_CONTROL))
+        *find_merge(model, ids[0], ids[1]) = (bpe_merge){ids[0], ids[1], ids[2], index + 1};
     return WEIR_OK;
 }
 

@@ -1,5 +1,6 @@
 /* Byte-pair encoding: a word starts as characters, and the best-ranked adjacent pair merges until
- * none can. Among equal ranks the leftmost goes first. */
+ * none can. Among equal ranks the leftmost goes first. A control token is never the result: text
+ * that spells one reaches BPE only where it must stay text. */
 #pragma once
 
 #include "text/tokenizer/unicode.h"
@@ -25,7 +26,8 @@ typedef struct {
 void bpe_init(bpe_model *model, vocabulary_table *tokens, bool byte_fallback);
 void bpe_free(bpe_model *model);
 
-/* Call once, with the number of bpe_add_merge calls that will follow. */
+/* Call once, after control tokens have their flags, with the number of bpe_add_merge calls that
+ * will follow. */
 weir_status bpe_reserve_merges(bpe_model *model, size_t n_merges, weir_error *why);
 
 /* `pair` holds the two spellings back to back. `index` is the merge's place in the file's list. */

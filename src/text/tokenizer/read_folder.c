@@ -189,7 +189,7 @@ static weir_status read_model(folder_reader *reader)
     const char *unknown = json_text(settings, "unk_token", NULL);
     if (unknown)
         model->unknown = vocabulary_find(vocabulary, unknown, strlen(unknown));
-    return read_merges(reader);
+    return WEIR_OK;
 }
 
 /* ---- Added tokens ---- */
@@ -254,6 +254,7 @@ static weir_status read_parts(folder_reader *reader)
     STATUS_TRY(read_model(reader));
     STATUS_TRY(tokenizer_read_pipeline(reader->tokenizer, reader->root, reader->why));
     STATUS_TRY(read_added_tokens(reader));
+    STATUS_TRY(read_merges(reader));
     STATUS_TRY(check_affix(reader, &reader->tokenizer->prefix));
     return check_affix(reader, &reader->tokenizer->suffix);
 }

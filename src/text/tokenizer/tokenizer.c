@@ -7,7 +7,7 @@
 
 /* Control tokens that end a text or a turn in every model that has them. */
 static const char *const end_spellings[] = {
-    "</s>",
+
     "<eos>",
     "<|endoftext|>",
     "<|end_of_text|>",
@@ -37,6 +37,9 @@ static void mark_known_ends(text_tokenizer *tokenizer)
 {
     for (size_t i = 0; i < COUNT_OF(end_spellings); i++)
         mark_end(tokenizer, end_spellings[i]);
+    /* Some vocabularies have this one as an HTML tag. */
+    if (tokenizer_is_special(tokenizer, tokenizer_find_added(tokenizer, "</s>")))
+        mark_end(tokenizer, "</s>");
     /* In a format with channels, this one ends a message and the turn goes on. */
     if (tokenizer_find_added(tokenizer, "<|channel|>") == NO_TOKEN)
         mark_end(tokenizer, "<|end|>");
