@@ -86,10 +86,13 @@ static weir_status check_content(chat_request *request, const json_object *messa
         request->repairs |= REPAIR_EMPTY_CONTENT;
     if (chat_is_text_parts(content))
         request->repairs |= REPAIR_JOIN_PARTS;
-    /* A tool's result may be any data, which some templates print as JSON. */
-    if (!content || json_object_is_type(content, json_type_string) ||
-        chat_has_role(message, "tool") || chat_has_role(message, "ipython"))
+    if (!content || json_object_is_type(content, json_type_string) || chat_is_text_parts(content))
         return WEIR_OK;
+    /* A tool's result may be any data, which some templates print as JSON. */
+    if (chat_has_role(message, "tool") || chat_has_role(message, "ipython")) {
+        status_write(&request->suspect, "messages[%zu].content is not text", index);
+        return WEIR_OK;
+    }
     if (!json_object_is_type(content, json_type_array))
         return status_fail(why, WEIR_BAD_ARGUMENT,
                            "content must be a string, an array of parts or null");

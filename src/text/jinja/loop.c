@@ -46,12 +46,14 @@ static jinja_flow run_loop(jinja_run *run, jinja_scope *scope, const jinja_node 
 {
     static const jinja_text loop_name = {.bytes = "loop", .length = 4};
     jinja_loop *loop = jinja_alloc(run, 1, sizeof *loop);
-    *loop = (jinja_loop){.node = node, .scope = scope, .depth = depth};
-    loop->source = jinja_is_indexed(iterable) ? iterable : jinja_collect(run, iterable, JINJA_LIST);
+    if (!jinja_is_indexed(iterable))
+        iterable = jinja_collect(run, iterable, JINJA_LIST);
+    *loop = (jinja_loop){.node = node, .scope = scope, .source = iterable, .depth = depth};
+    const size_t count = jinja_length(run, iterable);
     if (node->condition)
-        loop->passed = jinja_alloc(run, loop->source.list->count, sizeof *loop->passed);
+        loop->passed = jinja_alloc(run, count, sizeof *loop->passed);
     else
-        loop->n_tested = loop->n_passed = loop->source.list->count;
+        loop->n_tested = loop->n_passed = count;
 
     /* jinja2 runs the else block unless some turn reached the end of the body. */
     bool finished_a_turn = false;

@@ -29,7 +29,8 @@ _Noreturn void parser_unexpected(jinja_parser *parser, const char *wanted);
 /* Bounds the recursion. The caller decrements `nesting` afterwards. */
 void parser_nest(jinja_parser *parser);
 
-jinja_node *parser_node(jinja_parser *parser, jinja_node_kind kind);
+jinja_node *parser_node(jinja_parser *parser, jinja_node_kind kind)
+    __attribute__((returns_nonnull));
 
 /* Adds to a chain, and returns its new end. */
 static inline jinja_node **parser_append(jinja_node **end, jinja_node *node)
@@ -38,7 +39,7 @@ static inline jinja_node **parser_append(jinja_node **end, jinja_node *node)
     return &node->next;
 }
 
-jinja_node *parse_expression(jinja_parser *parser);
+jinja_node *parse_expression(jinja_parser *parser) __attribute__((returns_nonnull));
 jinja_node *parse_unconditional(jinja_parser *parser); /* stops before an `if` */
 
 /* One item, or a tuple of several that needs no brackets. */

@@ -10,6 +10,20 @@
 
 enum { DOUBLE_DIGITS = 17, STEPS_PER_CONVERSION = 16 };
 
+/* Whether a number in "%e" form reads back as `real`. Below a power of two the doubles lie closer
+ * together, so there the nearest decimal can miss while the next one up does not. */
+static bool adjust_to_read_back(char *text, double real)
+{
+    if (strtod(text, NULL) == real)
+        return true;
+    char *last_digit = strchr(text, 'e') - 1;
+    int exponent;
+    if (fabs(frexp(real, &exponent)) != 0.5 || *last_digit == '9')
+        return false;
+    ++*last_digit;
+    return strtod(text, NULL) == real;
+}
+
 /* The fewest digits that read back as `real`, with an exponent only outside [1e-4, 1e16). */
 static void print_float(jinja_run *run, double real)
 {
@@ -20,9 +34,9 @@ static void print_float(jinja_run *run, double real)
     char text[48];
     int decimals = -1;
     do {
-        jinja_spend(run, 2 * STEPS_PER_CONVERSION);
+        jinja_spend(run, 4 * STEPS_PER_CONVERSION);
         snprintf(text, sizeof text, "%.*e", ++decimals, real);
-    } while (decimals < DOUBLE_DIGITS - 1 && strtod(text, NULL) != real);
+    } while (decimals < DOUBLE_DIGITS - 1 && !adjust_to_read_back(text, real));
     const int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
     if (exponent >= -4 && exponent < 16)
         snprintf(text, sizeof text, "%.*f", decimals > exponent ? decimals - exponent : 1, real);

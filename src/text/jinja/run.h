@@ -50,7 +50,7 @@ _Noreturn void jinja_fail_memory(jinja_run *run);
 #define jinja_refuse(run, ...) jinja_fail((run), WEIR_UNSUPPORTED, __VA_ARGS__)
 
 /* Zeroed, and never NULL. */
-void *jinja_alloc(jinja_run *run, size_t count, size_t size);
+void *jinja_alloc(jinja_run *run, size_t count, size_t size) __attribute__((returns_nonnull));
 
 /* Frees all that was allocated since `mark` was copied from run->top, unless some of it escaped. */
 void jinja_release(jinja_run *run, jinja_mark mark);
