@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from text.conversations import assistant, call, developer, parts, result, system, user
 from text.jinja_reference import GREETING, ChatModel, reference_text
 

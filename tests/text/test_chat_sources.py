@@ -4,7 +4,6 @@ import json
 
 import gguf
 import pytest
-
 from text.conversations import WEATHER
 from text.jinja_reference import GREETING, ChatModel
 

@@ -4,12 +4,11 @@ import random
 import struct
 
 import pytest
-
 from text.jinja_reference import GREETING, ChatModel, reference_text
 
 VARIABLES = {
     "s": "  Héllo, wörld 👋\u3000",
-    "odd": "it's \"q\" \\ \n\r\t\b\f\x00\x1f\x7f\x85\xa0\xad\u2028\ue000 <&> é 😀",
+    "odd": 'it\'s "q" \\ \n\r\t\b\f\x00\x1f\x7f\x85\xa0\xad\u2028\ue000 <&> é 😀',
     "xs": [3, 1, 2],
     "d": {"b": 1, "A": [1.5, None, True], "items": "key", "update": "hidden", "c": {}},
     "people": [
@@ -28,7 +27,8 @@ EXPRESSIONS = {
     "literals": r"""
         1_000 ; 0x1F ; 0b11 ; 0o17 ; 00 ; 1.5 ; 1e3 ; 1_0.2_5E-2 ; true ; False ; none ; None
         'a' "b" 'c' ; '\n\t\\\'\"\x41\u00e9\U0001F600\101\0\q' ; '}}' ; "{% x %}"
-        [] ; [1,] ; () ; (1,) ; (1) ; (1, 'a') ; {} ; {'a': {'b': 1}} ; {1: 2, 1.0: 3, (1, 2): none,}
+        [] ; [1,] ; () ; (1,) ; (1) ; (1, 'a') ; {} ; {'a': {'b': 1}}
+        {1: 2, 1.0: 3, (1, 2): none,}
     """,
     "arithmetic": """
         1 + 2 * 3 ; 7 / 2 ; 4 / 2 ; 7 // 2 ; -7 // 2 ; 7 // -2 ; -7 % 3 ; 7 % -3 ; 5 // -1 ; 5 % -1
@@ -59,7 +59,8 @@ EXPRESSIONS = {
     """,
     "tojson": """
         odd|tojson ; odd|tojson(ensure_ascii=true) ; d|tojson ; d|tojson(indent=2) ; huge|tojson
-        d|tojson(indent=0) ; d|tojson(indent='\\t') ; d|tojson(separators=(',', ':')) ; special|tojson
+        d|tojson(indent=0) ; d|tojson(indent='\\t') ; d|tojson(separators=(',', ':'))
+        special|tojson
         d|tojson(sort_keys=true) ; (1, [], {})|tojson(indent=1) ; xs|tojson(2) ; none|tojson
         {1: 1, 2.5: 2, none: 3, false: 4}|tojson
     """,
@@ -86,7 +87,8 @@ EXPRESSIONS = {
     """,
     "formatting": """
         '%s and %r' % ('é', 'é') ; '%d%%' % 3.9 ; '%5s|%-5s|%.2s' % ('é', 'é', 'éab') ; '%s' % xs
-        '%05d %+d %x %X %o %.3d' % (-42, 1, 255, 255, 8, 5) ; '%.2f %8.1e %g' % (2.675, 1234.5, 1e-7)
+        '%05d %+d %x %X %o %.3d' % (-42, 1, 255, 255, 8, 5)
+        '%.2f %8.1e %g' % (2.675, 1234.5, 1e-7)
         '%(b)s' % d ; '%s-%s'|format(1, none) ; '%(a)s'|format(a=2) ; '{} {}'.format(1, xs)
         '{1}{0}{k}'.format('a', 'b', k=3) ; '{{}} {!r}'.format('a') ; '{0.b} {0[A][0]}'.format(d)
         '{:>4}|{:é^6}|{:<3}|{:3}|{:.1}'.format('a', 'b', 1, 2, 'xy')
@@ -115,7 +117,8 @@ EXPRESSIONS = {
         xs|join(', ') ; people|join('/', attribute='at.city') ; xs|sum ; people|sum('age', 1)
         [[1], [2]]|sum(start=[]) ; xs|min ; people|max(attribute='age') ; ['a', 'B']|max ; []|min
         ['a', 'B']|max(true) ; ['a', 'A', 'b']|unique|list ; people|unique(attribute='age')|list
-        xs|sort ; xs|sort(true) ; people|sort(attribute='name') ; people|sort(attribute='age,at.city')
+        xs|sort ; xs|sort(true) ; people|sort(attribute='name')
+        people|sort(attribute='age,at.city')
         people|sort(reverse=true, attribute='age') ; d|dictsort ; d|dictsort(true, reverse=true)
         {'a': 2, 'b': 1}|dictsort(by='value') ; range(5)|batch(2)|list ; xs|batch(2, 0)|list
         people|map(attribute='name')|list ; people|map(attribute='admin', default=0)|list
@@ -127,7 +130,8 @@ EXPRESSIONS = {
     "tests": """
         nothing is defined ; d.z is undefined ; none is not none ; 1 is true ; false is false
         3 is odd ; 3 is even ; 6 is divisibleby 3 ; 6 is divisibleby(4) ; 1 is in xs ; 1 is eq 1
-        1 is lt 2 and 2 is ge 2 ; 'a' is lower ; 'a' is upper ; none is sameas none ; 0 is sameas false
+        1 is lt 2 and 2 is ge 2 ; 'a' is lower ; 'a' is upper ; none is sameas none
+        0 is sameas false
         xs is sameas xs ; 'trim' is filter ; 'nope' is test ; not 1 is string ; 1 + 2 is odd
     """,
 }
@@ -153,7 +157,8 @@ TEMPLATES = [
     "{{ loop.nextitem }}{% endfor %}",
     "{% set ns = namespace(done=false) %}{% for x in xs if not ns.done %}{{ x }}"
     "{% set ns.done = x == 1 %}{% endfor %}",
-    "{% for x in nothing %}a{% else %}b{% endfor %}{% for x in xs if x > 9 %}a{% else %}c{% endfor %}",
+    "{% for x in nothing %}a{% else %}b{% endfor %}"
+    "{% for x in xs if x > 9 %}a{% else %}c{% endfor %}",
     "{% for x in xs %}{% break %}{% else %}a{% endfor %}"
     "{% for x in xs %}{% for y in [] %}{% else %}{% continue %}{% endfor %}b{% endfor %}",
     "{% for a in xs %}{% for b in xs %}{% if b == 1 %}{% continue %}{% elif a == 1 %}{% break %}"
@@ -188,6 +193,7 @@ TEMPLATES = [
     "{% set g = xs|select %}{{ g|first }}{{ 1 in g }}{{ g|list }}{{ g|list }}",
     "{% set c = cycler('a', 'b') %}{% set j = joiner('+') %}"
     "{% for i in xs %}{{ j() }}{{ c.next() }}{{ c.current }}{% endfor %}",
+    ""
     "{% for v in [nothing, none, true, 1, huge, 1.5, s, xs, (1,), d, range(1), d.items(), xs|select,"
     " namespace(), range] %}{{ v is boolean, v is integer, v is float, v is number, v is string,"
     " v is mapping, v is sequence, v is iterable, v is callable, not v }}\n{% endfor %}",

@@ -1,7 +1,6 @@
 """No template hangs or crashes, long conversations fit, and a refusal names its cause."""
 
 import pytest
-
 from text.conversations import assistant, user
 from text.jinja_reference import ChatModel
 
@@ -48,7 +47,10 @@ REFUSALS = {
     "method": ("{# \n #}{{ 'a'.swapcase() }}", "line 2: the method 'swapcase'"),
     "function": ("\n{{ lipsum() }}", "line 2: 'lipsum' is undefined"),
     "private name": ("{{ namespace(_a=1) }}", "cannot start with '_'"),
-    "exception": ("\n{{ raise_exception('Roles must alternate') }}", "line 2: Roles must alternate"),
+    "exception": (
+        "\n{{ raise_exception('Roles must alternate') }}",
+        "line 2: Roles must alternate",
+    ),
 }
 
 
