@@ -193,9 +193,9 @@ TEMPLATES = [
     "{% set g = xs|select %}{{ g|first }}{{ 1 in g }}{{ g|list }}{{ g|list }}",
     "{% set c = cycler('a', 'b') %}{% set j = joiner('+') %}"
     "{% for i in xs %}{{ j() }}{{ c.next() }}{{ c.current }}{% endfor %}",
-    ""
-    "{% for v in [nothing, none, true, 1, huge, 1.5, s, xs, (1,), d, range(1), d.items(), xs|select,"
-    " namespace(), range] %}{{ v is boolean, v is integer, v is float, v is number, v is string,"
+    "{% for v in [nothing, none, true, 1, huge, 1.5, s, xs, (1,), d, range(1), d.items(),"
+    " xs|select, namespace(), range] %}"
+    "{{ v is boolean, v is integer, v is float, v is number, v is string,"
     " v is mapping, v is sequence, v is iterable, v is callable, not v }}\n{% endfor %}",
     "{% if false %}{{ 1|nope }}{{ 1 is nope }}{% endif %}{{ 1|nope if false }}",
     "{{ tools }}{{ documents }}{{ add_generation_prompt }}{{ bos_token }}{{ pad_token }}",

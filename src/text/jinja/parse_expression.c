@@ -33,7 +33,7 @@ static bool has_item(jinja_parser *parser, bool is_first, const char *closer)
 static jinja_node *parse_display(jinja_parser *parser, jinja_node_kind kind, const char *closer)
 {
     jinja_node *node = parser_node(parser, kind);
-    for (jinja_node **end = &node->items; has_item(parser, !node->items, closer);) {
+    for (jinja_node **end = &node->items; has_item(parser, end == &node->items, closer);) {
         end = parser_append(end, parse_expression(parser));
         if (kind == NODE_DICT) {
             parser_expect(parser, ":");
@@ -90,7 +90,7 @@ static jinja_node *parse_arguments(jinja_parser *parser)
 {
     jinja_node *first = NULL;
     bool named = false;
-    for (jinja_node **end = &first; has_item(parser, !first, ")");) {
+    for (jinja_node **end = &first; has_item(parser, end == &first, ")");) {
         jinja_node *wrapper = NULL;
         if (parser_accept(parser, "*")) {
             wrapper = parser_node(parser, NODE_SPREAD);

@@ -39,7 +39,7 @@ static inline jinja_node **parser_append(jinja_node **end, jinja_node *node)
     return &node->next;
 }
 
-jinja_node *parse_expression(jinja_parser *parser) __attribute__((returns_nonnull));
+jinja_node *parse_expression(jinja_parser *parser);
 jinja_node *parse_unconditional(jinja_parser *parser); /* stops before an `if` */
 
 /* One item, or a tuple of several that needs no brackets. */
