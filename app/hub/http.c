@@ -73,6 +73,11 @@ static bool is_secure(const url_origin *origin)
     return !strncmp(origin->text, "https:", 6);
 }
 
+static bool is_at_hub(const http_transfer *transfer)
+{
+    return !strcasecmp(transfer->origin.text, transfer->client->hub.text);
+}
+
 /* ---- One request ---- */
 
 static const char *after_prefix(const char *text, const char *prefix)
@@ -180,10 +185,9 @@ static CURLcode request(http_transfer *transfer, const char *url)
     }
     char range[32];
     snprintf(range, sizeof range, "%" PRIu64 "-", transfer->offset);
-    const bool to_hub = !strcasecmp(transfer->origin.text, client->hub.text);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_RANGE, transfer->offset ? range : NULL);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, to_hub ? client->authorization : NULL);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, is_at_hub(transfer) ? client->authorization : NULL);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
@@ -231,6 +235,11 @@ weir_status http_no_access(const http_client *client, weir_error *why)
 static weir_status explain_refusal(const http_transfer *transfer)
 {
     const long code = transfer->response.code;
+    if (!is_at_hub(transfer))
+        return status_fail(transfer->why, WEIR_IO,
+                           "%s, where the hub sent the request, answered HTTP %ld; check that the "
+                           "network allows that host",
+                           transfer->origin.text, code);
     if (code == 401 || code == 403)
         return http_no_access(transfer->client, transfer->why);
     if (transfer->response.unknown_revision)
