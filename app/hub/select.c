@@ -9,9 +9,14 @@
 static const char index_name[] = "model.safetensors.index.json";
 
 static const char *const settings_files[] = {
-    "config.json",           "generation_config.json",  "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
 };
 
 static bool want(hub_listing *listing, const char *name)
