@@ -46,6 +46,13 @@ void file_close(file_handle *file)
     *file = (file_handle){0};
 }
 
+int file_reopen_direct(const file_handle *file)
+{
+    char name[32]; /* the path may have come to name another file */
+    snprintf(name, sizeof name, "/proc/self/fd/%d", file->descriptor);
+    return open(name, O_RDONLY | O_CLOEXEC | O_DIRECT);
+}
+
 long file_read_result(const file_handle *file, long result)
 {
     const file_faults *faults = file->faults;

@@ -1,0 +1,103 @@
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/read_queue.h"
+#include "base/system.h"
+
+typedef struct {
+    read_request *first, *last;
+    pthread_cond_t filled;
+} request_list;
+
+typedef struct {
+    read_queue base;
+    pthread_mutex_t lock;
+    request_list waiting, finished;
+    bool closing;
+    pthread_t threads[READ_QUEUE_THREADS];
+    size_t n_threads;
+} pool_queue;
+
+static void append(pool_queue *pool, request_list *list, read_request *request)
+{
+    request->next = NULL;
+    pthread_mutex_lock(&pool->lock);
+    *(list->first ? &list->last->next : &list->first) = request;
+    list->last = request;
+    pthread_cond_signal(&list->filled);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static read_request *take(pool_queue *pool, request_list *list, bool wait)
+{
+    pthread_mutex_lock(&pool->lock);
+    while (wait && !list->first && !pool->closing)
+        pthread_cond_wait(&list->filled, &pool->lock);
+    read_request *request = list->first;
+    if (request)
+        list->first = request->next;
+    pthread_mutex_unlock(&pool->lock);
+    return request;
+}
+
+static void *reader_main(void *argument)
+{
+    pool_queue *pool = argument;
+    for (read_request *request; (request = take(pool, &pool->waiting, true));) {
+        const long count =
+            pread(request->descriptor, request->out, request->bytes, (off_t)request->offset);
+        request->result = count < 0 ? -errno : count;
+        append(pool, &pool->finished, request);
+    }
+    return NULL;
+}
+
+static void push(read_queue *self, read_request *request)
+{
+    pool_queue *pool = (pool_queue *)self;
+    append(pool, &pool->waiting, request);
+}
+
+static void flush(read_queue *self)
+{
+    (void)self; /* a push has woken a reader already */
+}
+
+static read_request *pop(read_queue *self, bool wait)
+{
+    pool_queue *pool = (pool_queue *)self;
+    return take(pool, &pool->finished, wait);
+}
+
+static void close_queue(read_queue *self)
+{
+    pool_queue *pool = (pool_queue *)self;
+    pthread_mutex_lock(&pool->lock);
+    pool->closing = true;
+    pthread_cond_broadcast(&pool->waiting.filled);
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < pool->n_threads; i++)
+        pthread_join(pool->threads[i], NULL);
+    pthread_cond_destroy(&pool->waiting.filled);
+    pthread_cond_destroy(&pool->finished.filled);
+    pthread_mutex_destroy(&pool->lock);
+    mem_free(pool);
+}
+
+read_queue *read_queue_open_pool(mem_budget *budget)
+{
+    pool_queue *pool = mem_alloc(budget, 1, sizeof *pool);
+    if (!pool)
+        return NULL;
+    pool->base = (read_queue){push, flush, pop, close_queue};
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->waiting.filled, NULL);
+    pthread_cond_init(&pool->finished.filled, NULL);
+    while (pool->n_threads < READ_QUEUE_THREADS &&
+           system_start_thread(&pool->threads[pool->n_threads], reader_main, pool) == 0)
+        pool->n_threads++;
+    if (pool->n_threads > 0)
+        return &pool->base;
+    close_queue(&pool->base);
+    return NULL;
+}

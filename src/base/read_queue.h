@@ -1,0 +1,33 @@
+/* Asynchronous reads: io_uring, or a pool of pread threads where that is absent or refused. One
+ * thread drives a queue. */
+#pragma once
+
+#include "base/mem.h"
+#include "base/status.h"
+
+enum { READ_QUEUE_DEPTH = 64, READ_QUEUE_THREADS = 8 };
+
+typedef struct read_request {
+    int descriptor;
+    uint64_t offset;
+    size_t bytes;
+    void *out;
+    long result; /* as one pread gives it: a count, which may be short, or -errno */
+    struct read_request *next;
+} read_request;
+
+typedef struct read_queue read_queue;
+struct read_queue {
+    /* At most READ_QUEUE_DEPTH may be outstanding. Each must stay in place until it is popped. */
+    void (*push)(read_queue *self, read_request *request);
+    /* Starts what was pushed, in one batch. */
+    void (*flush)(read_queue *self);
+    /* A finished request. Without `wait`, NULL if there is none yet. */
+    read_request *(*pop)(read_queue *self, bool wait);
+    /* Nothing may be outstanding. */
+    void (*close)(read_queue *self);
+};
+
+/* Each returns NULL if it cannot start. */
+read_queue *read_queue_open_uring(mem_budget *budget);
+read_queue *read_queue_open_pool(mem_budget *budget);

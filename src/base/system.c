@@ -1,0 +1,138 @@
+#include "base/system.h"
+
+#include <hwloc.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/size.h"
+
+/* The number after `key` at the start of a line. The empty key takes the first line. */
+static size_t read_number(const char *path, const char *key, size_t fallback)
+{
+    FILE *stream = fopen(path, "re");
+    if (!stream)
+        return fallback;
+    size_t value = fallback;
+    for (char line[256]; fgets(line, sizeof line, stream);) {
+        if (strncmp(line, key, strlen(key)) != 0)
+            continue;
+        char *end;
+        const long long number = strtoll(line + strlen(key), &end, 10);
+        if (end != line + strlen(key) && number >= 0)
+            value = (size_t)number;
+        break;
+    }
+    fclose(stream);
+    return value;
+}
+
+static size_t read_in(const char *folder, const char *name, const char *key, size_t fallback)
+{
+    return read_number(file_join(folder, name).text, key, fallback);
+}
+
+/* The least that `measure` finds in the process's control groups and their ancestors. */
+static size_t least_in_groups(const char *controller, size_t (*measure)(const char *folder))
+{
+    FILE *stream = fopen("/proc/self/cgroup", "re");
+    if (!stream)
+        return SIZE_MAX;
+    size_t least = SIZE_MAX;
+    for (char line[1024]; fgets(line, sizeof line, stream);) {
+        /* "id:controllers:path", with no controllers under version 2. */
+        char *controllers = strchr(line, ':'), *path = controllers ? strchr(++controllers, ':') : 0;
+        if (!path)
+            continue;
+        *path++ = '\0';
+        path[strcspn(path, "\n")] = '\0';
+        if (*controllers && !strstr(controllers, controller))
+            continue;
+        const file_path root = file_join("/sys/fs/cgroup", controllers);
+        for (char *cut = path + strlen(path); cut; cut = strrchr(path, '/')) {
+            *cut = '\0';
+            least = size_min(least, measure(file_join(root.text, path).text));
+        }
+    }
+    fclose(stream);
+    return least;
+}
+
+static size_t memory_room(const char *folder)
+{
+    size_t limit = read_in(folder, "memory.max", "", SIZE_MAX);
+    size_t used = read_in(folder, "memory.stat", "anon ", 0); /* the page cache gives way */
+    if (limit == SIZE_MAX) {
+        limit = read_in(folder, "memory.limit_in_bytes", "", SIZE_MAX);
+        used = read_in(folder, "memory.stat", "total_rss ", 0);
+    }
+    return limit - size_min(used, limit);
+}
+
+static size_t cpu_quota(const char *folder)
+{
+    size_t quota = read_in(folder, "cpu.max", "", 0), period;
+    if (quota) {
+        char key[32];
+        snprintf(key, sizeof key, "%zu ", quota);
+        period = read_in(folder, "cpu.max", key, 0);
+    } else {
+        quota = read_in(folder, "cpu.cfs_quota_us", "", 0);
+        period = read_in(folder, "cpu.cfs_period_us", "", 0);
+    }
+    return quota && period ? size_divide_up(quota, period) : SIZE_MAX;
+}
+
+size_t system_cores(void)
+{
+    hwloc_topology_t topology;
+    if (hwloc_topology_init(&topology) != 0)
+        return 1;
+    size_t cores = 0;
+    hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
+    if (allowed && hwloc_topology_load(topology) == 0 &&
+        hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) == 0) {
+        const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
+        for (hwloc_obj_t core = NULL; (core = hwloc_get_next_obj_by_depth(topology, depth, core));)
+            cores += hwloc_bitmap_intersects(core->cpuset, allowed) != 0;
+    }
+    hwloc_bitmap_free(allowed);
+    hwloc_topology_destroy(topology);
+    return size_max(1, size_min(cores, least_in_groups("cpu", cpu_quota)));
+}
+
+size_t system_default_ceiling(void)
+{
+    const size_t available = size_min(read_number("/proc/meminfo", "MemAvailable:", 4 * MIB) * KIB,
+                                      least_in_groups("memory", memory_room));
+    return system_resident_bytes() + available / 8 * 7;
+}
+
+size_t system_resident_bytes(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    return read_number("/proc/self/status", "VmRSS:", 0) * KIB;
+}
+
+size_t system_peak_resident_bytes(void)
+{
+    return read_number("/proc/self/status", "VmHWM:", 0) * KIB;
+}
+
+int system_start_thread(pthread_t *thread, void *(*start)(void *), void *argument)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, MIB); /* too small to be given a huge page */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(thread, &attributes, start, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return error;
+}

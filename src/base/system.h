@@ -1,0 +1,21 @@
+/* What the machine, and the control groups that the process is in, have to give. */
+#pragma once
+
+#include <pthread.h>
+#include <stddef.h>
+
+/* Physical cores that the process may run on, capped by any CPU quota. At least 1. */
+size_t system_cores(void);
+
+/* What the process holds, and seven eighths of what it could take without pushing others out. */
+size_t system_default_ceiling(void);
+
+/* The process's resident memory now, after the heap has returned what it can, and at its peak. */
+size_t system_resident_bytes(void);
+size_t system_peak_resident_bytes(void);
+
+/* The most stack that a thread of the library touches. */
+#define SYSTEM_STACK_IN_USE ((size_t)128 << 10)
+
+/* Starts a thread that takes no signals. Returns an errno value. */
+int system_start_thread(pthread_t *thread, void *(*start)(void *), void *argument);
