@@ -1,0 +1,27 @@
+# The CPU kernels are compiled once for each set of CPU flags. src/backend/cpu/tiers.c picks among
+# the builds at run time, so the program starts on any CPU of its architecture.
+
+set(cpu_folder ${PROJECT_SOURCE_DIR}/src/backend/cpu)
+set(portable_kernels portable/products.c portable/rowwise.c)
+set(vector_kernels portable/rowwise.c vector/integer.c vector/float.c vector/attention.c)
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
+
+# add_kernels(BUILD [VECTORS folder of vector.h] SOURCES ... FLAGS ...) appends to kernel_objects.
+function(add_kernels build)
+  cmake_parse_arguments(arg "" VECTORS "SOURCES;FLAGS" ${ARGN})
+  list(TRANSFORM arg_SOURCES PREPEND ${cpu_folder}/)
+  add_library(kernels_${build} OBJECT ${arg_SOURCES})
+  target_compile_options(kernels_${build} PRIVATE -DCPU_BUILD=${build} ${arg_FLAGS})
+  target_include_directories(kernels_${build} PRIVATE ${cpu_folder}/${arg_VECTORS})
+  set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:kernels_${build}> PARENT_SCOPE)
+endfunction()
+
+add_kernels(baseline SOURCES ${portable_kernels})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(fma SOURCES ${portable_kernels} FLAGS -mfma)
+  add_kernels(avx2 VECTORS avx2 SOURCES ${vector_kernels} FLAGS ${avx2_flags})
+  add_kernels(avx512 VECTORS avx512 SOURCES ${vector_kernels} FLAGS ${avx512_flags})
+  add_kernels(avx512bf16 VECTORS avx512 SOURCES vector/float.c
+              FLAGS ${avx512_flags} -mavx512bf16 -DCPU_HAS_BF16)
+endif()

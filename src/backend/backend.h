@@ -1,0 +1,203 @@
+/* The op table: what the decoder asks of a device.
+ *
+ * Ops are queued, run in order and return no data. Their argument structs are copied, but host
+ * memory that one points to must stay as it is until an event recorded after it has been waited
+ * for. Ops cannot fail, since shapes were checked at load; `wait` reports what went wrong inside.
+ * Activations are dense f32 [row][width].
+ */
+#pragma once
+
+#include "backend/numerics.h"
+#include "base/mem.h"
+#include "base/status.h"
+#include "format/format.h"
+
+typedef struct backend backend;
+typedef struct backend_buffer backend_buffer;
+typedef uint64_t backend_event;
+
+/* A place in a back end's memory. The host never reads through it. A zeroed one means "none". */
+typedef struct {
+    backend_buffer *buffer;
+    size_t offset; /* bytes */
+} backend_ref;
+
+static inline backend_ref backend_at(backend_ref base, size_t bytes)
+{
+    return (backend_ref){base.buffer, base.offset + bytes};
+}
+
+typedef struct {
+    const format *format;
+    size_t rows, columns; /* columns is a multiple of NUMERICS_BLOCK */
+    backend_ref weights;  /* at any alignment */
+    backend_ref bias;     /* f32 [rows], or none */
+} backend_matrix;
+
+/* down(silu(gate x) * up x). The width between them is a multiple of NUMERICS_BLOCK. */
+typedef struct {
+    backend_matrix gate, up, down;
+} backend_ffn;
+
+/* What attention needs to know of a row. It lives in a buffer, since it changes with each pass. */
+typedef struct {
+    backend_buffer *page_table; /* of backend_buffer *, one for each NUMERICS_PAGE positions */
+    int32_t position;
+    int32_t angles; /* the row of the RoPE table for that position */
+} backend_row;
+
+typedef struct {
+    size_t n_heads, n_kv_heads, head_dim; /* head_dim is a multiple of NUMERICS_LANES */
+    size_t window;                        /* keys that a row sees, itself included; 0 for all */
+} backend_heads;
+
+/* The most that any op will be asked for, which sizes the back end's own scratch. */
+typedef struct {
+    size_t rows;         /* in any op but `route` and the experts' */
+    size_t columns;      /* of any matrix but an FFN's `down` */
+    size_t ffn_width;    /* of any FFN or expert */
+    size_t heads, group; /* query heads in all, and for one KV head */
+    size_t head_dim;
+} backend_limits;
+
+typedef struct {
+    backend_ref out, in;
+    backend_ref weight; /* f32 [width] */
+    size_t n_rows, width;
+    float epsilon;
+} op_norm;
+
+enum { OP_MATMUL_MAX_MATRICES = 3 };
+
+/* For each matrix: out = scale * (W in + bias), or out += that. They share one input. */
+typedef struct {
+    backend_ref in;
+    size_t n_rows, n_matrices;
+    backend_matrix matrices[OP_MATMUL_MAX_MATRICES];
+    backend_ref out[OP_MATMUL_MAX_MATRICES];
+    float scale;
+    bool accumulate;
+    bool exact; /* keep the input in f32, whatever the format and the precision */
+} op_matmul;
+
+/* out += scale * ffn(in) */
+typedef struct {
+    backend_ref out, in;
+    size_t n_rows;
+    backend_ffn ffn;
+    float scale;
+} op_ffn;
+
+/* Norms each head of q and k, rotates pairs (i, i + head_dim / 2), scales q in place, and stores
+ * k and v in each row's page. */
+typedef struct {
+    backend_ref q; /* none if only the pages are wanted */
+    backend_ref k, v;
+    backend_ref q_norm, k_norm; /* f32 [head_dim], or none */
+    backend_ref angles;         /* f32 [][cos, sin][head_dim / 2] */
+    backend_ref rows;           /* backend_row [n_rows] */
+    size_t n_rows;
+    size_t first_page; /* this layer's first entry in every page table */
+    backend_heads heads;
+    float epsilon, q_scale;
+} op_store_keys;
+
+/* Each row attends to the stored keys up to its own position. */
+typedef struct {
+    backend_ref out, q, rows;
+    size_t n_rows, first_page;
+    backend_heads heads;
+} op_attend;
+
+typedef struct {
+    int32_t index; /* of an expert in op_route; of a row in op_experts */
+    float weight;
+} backend_choice;
+
+/* Takes each row's highest scores, ties to the lower index, and weights them by softmax. */
+typedef struct {
+    backend_ref out; /* backend_choice [n_rows][n_chosen], highest first */
+    backend_ref scores;
+    size_t n_rows, n_experts, n_chosen;
+    bool renormalise; /* the softmax runs over the chosen scores alone */
+} op_route;
+
+typedef struct {
+    backend_ffn ffn;
+    size_t first, count; /* its rows, in op_experts.choices */
+} backend_expert;
+
+/* Adds each expert's weighted outputs to its rows' sums, in fixed point. */
+typedef struct {
+    backend_ref sums; /* n_rows * width int64s, in the back end's own order */
+    backend_ref in, choices;
+    size_t n_rows;
+    const backend_expert *experts; /* host memory */
+    size_t n_experts;
+} op_experts;
+
+/* out += scale * sums, and the sums return to zero. */
+typedef struct {
+    backend_ref out, sums;
+    size_t n_rows, width;
+    float scale;
+} op_add_sums;
+
+/* out[i] = in[indices[i]], or in[i] where there are no indices. The two do not overlap. */
+typedef struct {
+    backend_ref out, in, indices; /* int32 [n_rows] */
+    size_t n_rows, row_bytes;
+} op_gather;
+
+typedef struct {
+    backend_ref device;
+    void *host;
+    size_t bytes;
+} op_copy;
+
+typedef struct {
+    /* ---- These act at once. ---- */
+    void (*close)(backend *self);
+    size_t (*scratch_bytes)(const backend *self, const backend_limits *limits);
+    weir_status (*reserve)(backend *self, const backend_limits *limits, weir_error *why);
+    size_t (*page_bytes)(const backend *self, const backend_heads *heads);
+
+    /* Zeroed, or NULL. Release a buffer only when no queued op names it. NULL is allowed. */
+    backend_buffer *(*allocate)(backend *self, size_t bytes);
+    void (*release)(backend *self, backend_buffer *buffer);
+
+    /* Lets ops read weights, as the file holds them, from host memory. NULL on failure. */
+    backend_buffer *(*pin)(backend *self, void *host, size_t bytes);
+    void (*unpin)(backend *self, backend_buffer *buffer);
+
+    /* Fills rows of a resident matrix from the file's bytes. Threads may fill different rows. */
+    void (*load_rows)(backend *self, const backend_matrix *matrix, size_t first_row, size_t n_rows,
+                      const void *bytes);
+
+    backend_event (*record)(backend *self);
+    weir_status (*wait)(backend *self, backend_event event, weir_error *why);
+
+    /* ---- These are queued. ---- */
+    void (*upload)(backend *self, const op_copy *op);
+    void (*download)(backend *self, const op_copy *op);
+    void (*gather)(backend *self, const op_gather *op);
+    void (*norm)(backend *self, const op_norm *op);
+    void (*matmul)(backend *self, const op_matmul *op);
+    void (*ffn)(backend *self, const op_ffn *op);
+    void (*store_keys)(backend *self, const op_store_keys *op);
+    void (*attend)(backend *self, const op_attend *op);
+    void (*route)(backend *self, const op_route *op);
+    void (*experts)(backend *self, const op_experts *op);
+    void (*add_sums)(backend *self, const op_add_sums *op);
+} backend_ops;
+
+/* The first member of each back end's own state. */
+struct backend {
+    const backend_ops *ops;
+};
+
+/* Waits for everything queued so far. */
+static inline weir_status backend_finish(backend *self, weir_error *why)
+{
+    return self->ops->wait(self, self->ops->record(self), why);
+}

@@ -1,0 +1,131 @@
+#include <string.h>
+
+#include "backend/cpu/state.h"
+
+static void close_backend(backend *self)
+{
+    mem_free(((cpu_backend *)self)->scratch);
+    mem_free(self);
+}
+
+static cpu_scratch_size scratch_size(const backend_limits *limits)
+{
+    const cpu_scratch_size a = cpu_matmul_scratch(limits), b = cpu_attention_scratch(limits);
+    return (cpu_scratch_size){size_max(a.shared, b.shared), size_max(a.per_thread, b.per_thread)};
+}
+
+static size_t scratch_bytes(const backend *self, const backend_limits *limits)
+{
+    const cpu_scratch_size size = scratch_size(limits);
+    return size.shared + team_size(((const cpu_backend *)self)->team) * size.per_thread;
+}
+
+static weir_status reserve(backend *self, const backend_limits *limits, weir_error *why)
+{
+    cpu_backend *cpu = (cpu_backend *)self;
+    cpu->limits = *limits;
+    cpu->scratch_size = scratch_size(limits);
+    cpu->scratch = mem_alloc(cpu->budget, scratch_bytes(self, limits), 1);
+    return cpu->scratch ? WEIR_OK : status_no_memory(why, "the kernels' scratch");
+}
+
+static backend_buffer *allocate(backend *self, size_t bytes)
+{
+    return mem_alloc(((cpu_backend *)self)->budget, bytes, 1);
+}
+
+static void release(backend *self, backend_buffer *buffer)
+{
+    (void)self;
+    mem_free(buffer);
+}
+
+static backend_buffer *pin(backend *self, void *host, size_t bytes)
+{
+    (void)self;
+    (void)bytes;
+    return host;
+}
+
+static void unpin(backend *self, backend_buffer *buffer)
+{
+    (void)self;
+    (void)buffer;
+}
+
+static void load_rows(backend *self, const backend_matrix *matrix, size_t first_row, size_t n_rows,
+                      const void *bytes)
+{
+    (void)self;
+    const size_t row_bytes = format_bytes(matrix->format, matrix->columns);
+    memcpy((uint8_t *)cpu_address(matrix->weights) + first_row * row_bytes, bytes,
+           n_rows * row_bytes);
+}
+
+static backend_event record(backend *self)
+{
+    (void)self;
+    return 0;
+}
+
+static weir_status wait_for(backend *self, backend_event event, weir_error *why)
+{
+    (void)event;
+    if (!atomic_exchange(&((cpu_backend *)self)->overflowed, false))
+        return WEIR_OK;
+    return status_fail(why, WEIR_NUMERIC,
+                       "an expert's output is not finite, or is past 2^%d; the weights are "
+                       "probably damaged, so download them again",
+                       NUMERICS_INTEGER_BITS);
+}
+
+static void upload(backend *self, const op_copy *op)
+{
+    (void)self;
+    memcpy(cpu_address(op->device), op->host, op->bytes);
+}
+
+static void download(backend *self, const op_copy *op)
+{
+    (void)self;
+    memcpy(op->host, cpu_address(op->device), op->bytes);
+}
+
+static const backend_ops cpu_ops = {
+    .close = close_backend,
+    .scratch_bytes = scratch_bytes,
+    .reserve = reserve,
+    .page_bytes = cpu_page_bytes,
+    .allocate = allocate,
+    .release = release,
+    .pin = pin,
+    .unpin = unpin,
+    .load_rows = load_rows,
+    .record = record,
+    .wait = wait_for,
+    .upload = upload,
+    .download = download,
+    .gather = cpu_op_gather,
+    .norm = cpu_op_norm,
+    .matmul = cpu_op_matmul,
+    .ffn = cpu_op_ffn,
+    .store_keys = cpu_op_store_keys,
+    .attend = cpu_op_attend,
+    .route = cpu_op_route,
+    .experts = cpu_op_experts,
+    .add_sums = cpu_op_add_sums,
+};
+
+weir_status cpu_open(backend **out, mem_budget *budget, const cpu_options *options, weir_error *why)
+{
+    cpu_backend *cpu = mem_alloc(budget, 1, sizeof *cpu);
+    if (!cpu)
+        return status_no_memory(why, "the CPU back end");
+    cpu->base.ops = &cpu_ops;
+    cpu->budget = budget;
+    cpu->team = options->team;
+    cpu->exact = options->exact;
+    cpu_kernels_init(&cpu->kernels, options->tier);
+    *out = &cpu->base;
+    return WEIR_OK;
+}

@@ -1,0 +1,192 @@
+/* Gated FFNs, dense or routed. Both run as waves: some FFNs, each with its own inputs, in three
+ * steps. Inputs are prepared; gate and up give the hidden values a block at a time, already in the
+ * form that down wants; and down runs with each thread owning some outputs of every FFN. */
+#include "backend/cpu/tiles.h"
+
+enum { WAVE_FFNS = 64 };
+
+typedef struct {
+    const backend_ffn *ffn;
+    const backend_choice *choices; /* its rows and their weights; NULL for all rows, unweighted */
+    size_t first, count;           /* its place among the wave's inputs */
+} wave_part;
+
+/* The FFNs of a wave have the same shapes and formats. */
+typedef struct {
+    cpu_backend *cpu;
+    const float *in;
+    wave_part parts[WAVE_FFNS];
+    size_t n_parts, n_inputs;
+    cpu_inputs gate, up, hidden;
+    const op_ffn *dense; /* one of these two says where the outputs go */
+    const op_experts *routed;
+} ffn_wave;
+
+static void prepare_inputs(void *context, size_t first, size_t end, size_t thread)
+{
+    (void)thread;
+    const ffn_wave *wave = context;
+    const cpu_kernels *kernels = &wave->cpu->kernels;
+    const wave_part *part = wave->parts;
+    const size_t columns = part->ffn->gate.columns, n_blocks = columns / NUMERICS_BLOCK;
+    for (size_t i = first; i < end; i++) {
+        while (i >= part->first + part->count)
+            part++;
+        const size_t row = part->choices ? (size_t)part->choices[i - part->first].index : i;
+        const float *in = wave->in + row * columns;
+        kernels->prepare[wave->gate.kind](in, n_blocks, wave->gate.rows + i * wave->gate.row_bytes);
+        if (wave->up.rows != wave->gate.rows)
+            kernels->prepare[wave->up.kind](in, n_blocks, wave->up.rows + i * wave->up.row_bytes);
+    }
+}
+
+static cpu_tile_task part_task(const wave_part *part, const backend_matrix *matrix, size_t tile,
+                               const cpu_inputs *inputs, const uint8_t *next)
+{
+    return (cpu_tile_task){matrix, tile, next, inputs, part->first, part->count};
+}
+
+/* Tasks are [part][tile of the hidden width]. */
+static void compute_hidden(void *context, size_t first, size_t end, size_t thread)
+{
+    const ffn_wave *wave = context;
+    const cpu_backend *cpu = wave->cpu;
+    cpu_carver carver = cpu_thread_scratch(cpu, thread);
+    const cpu_tile_room room = cpu_carve_tiles(&carver, &cpu->limits);
+    const size_t n_tiles = cpu_count_tiles(&wave->parts[0].ffn->gate);
+    for (size_t index = first; index < end; index++) {
+        const wave_part *part = &wave->parts[index / n_tiles];
+        const size_t tile = index % n_tiles;
+        const size_t next = size_min(index + 1, wave->n_parts * n_tiles - 1);
+        const cpu_tile_task gate = part_task(part, &part->ffn->gate, tile, &wave->gate,
+                                             cpu_tile_weights(&part->ffn->up, tile));
+        const cpu_tile_task up =
+            part_task(part, &part->ffn->up, tile, &wave->up,
+                      cpu_tile_weights(&wave->parts[next / n_tiles].ffn->gate, next % n_tiles));
+        cpu_multiply_tile(cpu, &gate, &room, room.out[0]);
+        cpu_multiply_tile(cpu, &up, &room, room.out[1]);
+        cpu->kernels.swiglu(room.out[0], room.out[1], part->count * CPU_TILE);
+        uint8_t *block = wave->hidden.rows + part->first * wave->hidden.row_bytes +
+                         tile * cpu_input_block_bytes(wave->hidden.kind);
+        for (size_t i = 0; i < part->count; i++, block += wave->hidden.row_bytes)
+            cpu->kernels.prepare[wave->hidden.kind](room.out[0] + i * CPU_TILE, 1, block);
+    }
+}
+
+/* The sums are [tile][row][CPU_TILE], so that the part which a thread owns is contiguous. */
+static int64_t *tile_sums(backend_ref sums, size_t n_rows, size_t tile, size_t row)
+{
+    return (int64_t *)cpu_address(sums) + (tile * n_rows + row) * CPU_TILE;
+}
+
+static void add_weighted(const ffn_wave *wave, const wave_part *part, size_t tile,
+                         const float *results)
+{
+    const op_experts *op = wave->routed;
+    bool fits = true;
+    for (size_t i = 0; i < part->count; i++) {
+        const backend_choice choice = part->choices[i];
+        fits &= wave->cpu->kernels.add_fixed(
+            tile_sums(op->sums, op->n_rows, tile, (size_t)choice.index), results + i * CPU_TILE,
+            choice.weight);
+    }
+    if (!fits)
+        wave->cpu->overflowed = true;
+}
+
+/* Tasks are tiles of the output. Going through one FFN's at a time reads its weights in order. */
+static void compute_outputs(void *context, size_t first, size_t end, size_t thread)
+{
+    const ffn_wave *wave = context;
+    cpu_carver carver = cpu_thread_scratch(wave->cpu, thread);
+    const cpu_tile_room room = cpu_carve_tiles(&carver, &wave->cpu->limits);
+    const size_t last_tile = cpu_count_tiles(&wave->parts[0].ffn->down) - 1;
+    for (size_t p = 0; p < wave->n_parts; p++) {
+        const wave_part *part = &wave->parts[p];
+        for (size_t tile = first; tile < end; tile++) {
+            const bool turns = tile + 1 == end && p + 1 < wave->n_parts;
+            const uint8_t *next =
+                turns ? cpu_tile_weights(&part[1].ffn->down, first)
+                      : cpu_tile_weights(&part->ffn->down, size_min(tile + 1, last_tile));
+            const cpu_tile_task down = part_task(part, &part->ffn->down, tile, &wave->hidden, next);
+            cpu_multiply_tile(wave->cpu, &down, &room, room.out[0]);
+            if (wave->dense)
+                cpu_emit_tile(&down, room.out[0], cpu_address(wave->dense->out), wave->dense->scale,
+                              true);
+            else
+                add_weighted(wave, part, tile, room.out[0]);
+        }
+    }
+}
+
+/* Runs the wave, and leaves it empty. */
+static void run_wave(ffn_wave *wave)
+{
+    cpu_backend *cpu = wave->cpu;
+    const backend_ffn *ffn = wave->parts[0].ffn;
+    cpu_carver carver = cpu_shared_scratch(cpu);
+    const cpu_input_room room = cpu_carve_inputs(&carver, &cpu->limits);
+    wave->gate = cpu_inputs_for(cpu, &ffn->gate, false, room.inputs[0]);
+    wave->up = cpu_inputs_for(cpu, &ffn->up, false, room.inputs[1]);
+    if (wave->up.kind == wave->gate.kind)
+        wave->up = wave->gate;
+    wave->hidden = cpu_inputs_for(cpu, &ffn->down, false, room.hidden);
+
+    team_run(cpu->team, wave->n_inputs, prepare_inputs, wave);
+    team_run(cpu->team, wave->n_parts * cpu_count_tiles(&ffn->gate), compute_hidden, wave);
+    team_run(cpu->team, cpu_count_tiles(&ffn->down), compute_outputs, wave);
+    wave->n_parts = wave->n_inputs = 0;
+}
+
+void cpu_op_ffn(backend *self, const op_ffn *op)
+{
+    ffn_wave wave = {.cpu = (cpu_backend *)self,
+                     .in = cpu_address(op->in),
+                     .parts = {{.ffn = &op->ffn, .count = op->n_rows}},
+                     .n_parts = 1,
+                     .n_inputs = op->n_rows,
+                     .dense = op};
+    run_wave(&wave);
+}
+
+void cpu_op_experts(backend *self, const op_experts *op)
+{
+    ffn_wave wave = {.cpu = (cpu_backend *)self, .in = cpu_address(op->in), .routed = op};
+    const size_t capacity = cpu_max_inputs(&wave.cpu->limits);
+    const backend_choice *choices = cpu_address(op->choices);
+    for (const backend_expert *expert = op->experts; expert < op->experts + op->n_experts;
+         expert++) {
+        for (size_t done = 0; done < expert->count; done += capacity) {
+            const size_t count = size_min(expert->count - done, capacity);
+            if (wave.n_inputs + count > capacity || wave.n_parts == WAVE_FFNS)
+                run_wave(&wave);
+            wave.parts[wave.n_parts++] =
+                (wave_part){&expert->ffn, choices + expert->first + done, wave.n_inputs, count};
+            wave.n_inputs += count;
+        }
+    }
+    if (wave.n_parts)
+        run_wave(&wave);
+}
+
+static void add_sums_of_rows(void *context, size_t first, size_t end, size_t thread)
+{
+    (void)thread;
+    const op_add_sums *op = context;
+    const float unit = 1 / (float)((int64_t)1 << NUMERICS_FRACTION_BITS);
+    for (size_t tile = 0; tile < op->width / CPU_TILE; tile++) {
+        for (size_t row = first; row < end; row++) {
+            int64_t *sums = tile_sums(op->sums, op->n_rows, tile, row);
+            float *out = (float *)cpu_address(op->out) + row * op->width + tile * CPU_TILE;
+            for (size_t i = 0; i < CPU_TILE; i++) {
+                out[i] += op->scale * ((float)sums[i] * unit);
+                sums[i] = 0;
+            }
+        }
+    }
+}
+
+void cpu_op_add_sums(backend *self, const op_add_sums *op)
+{
+    team_run(((cpu_backend *)self)->team, op->n_rows, add_sums_of_rows, (void *)op);
+}

@@ -1,0 +1,112 @@
+/* The CPU's kernel table. It starts as portable C, which is the specification of every rounding,
+ * and each tier overwrites what it does faster, with the same bits. Kernels run on one thread. */
+#pragma once
+
+#include "backend/numerics.h"
+#include "format/format.h"
+
+typedef enum { CPU_PORTABLE, CPU_AVX2, CPU_AVX512, CPU_NEON, CPU_TIER_COUNT } cpu_tier;
+
+/* Weight rows in one kernel call. One tile's outputs are one block of the next matmul's input. */
+enum { CPU_TILE = NUMERICS_BLOCK };
+
+/* How a row of activations is laid out for a kernel, NUMERICS_BLOCK values at a time. */
+typedef enum {
+    CPU_INPUT_F32,         /* cpu_float_block */
+    CPU_INPUT_BF16,        /* the same, rounded to bf16 */
+    CPU_INPUT_PACKED_BF16, /* uint16_t, in order */
+    CPU_INPUT_INT8,        /* cpu_int8_block */
+    CPU_INPUT_COUNT
+} cpu_input;
+
+typedef struct {
+    float odd[NUMERICS_LANES], even[NUMERICS_LANES];
+} cpu_float_block;
+
+typedef struct {
+    int8_t values[NUMERICS_BLOCK];
+    float scale;
+    float total; /* scale times the sum of the values */
+    /* For each 16 values, -32 times the sums over columns {0, 1} and {2, 3} modulo 4: what turns a
+     * product with weights stored as w + 32 into one with w, in 16-bit lanes. */
+    int16_t bias[2][2];
+} cpu_int8_block;
+
+static inline size_t cpu_input_block_bytes(cpu_input kind)
+{
+    return kind == CPU_INPUT_INT8          ? sizeof(cpu_int8_block)
+           : kind == CPU_INPUT_PACKED_BF16 ? NUMERICS_BLOCK * sizeof(uint16_t)
+                                           : sizeof(cpu_float_block);
+}
+
+/* out[input][row] = weights[row] . inputs[input], for CPU_TILE rows. */
+typedef struct {
+    const format *format;
+    const uint8_t *weights;
+    size_t row_bytes, n_blocks;
+    const uint8_t *next; /* the tile that this thread expects to do next, to prefetch */
+    const uint8_t *inputs;
+    size_t input_bytes, n_inputs; /* from one input to the next, and how many */
+    float *out;
+} cpu_tile;
+
+typedef struct {
+    cpu_input input;
+    void (*multiply)(const cpu_tile *tile);
+} cpu_matmul;
+
+/* c[i][j] += a[i][k] * b[k][j]: for each output one FMA chain, in ascending k. Strides count
+ * elements, and n is a multiple of NUMERICS_LANES. */
+typedef struct {
+    float *c;
+    const float *a;
+    const void *b;
+    bool b_is_half;
+    size_t m, n, k;
+    size_t c_stride, a_stride, b_stride;
+} cpu_product;
+
+typedef struct {
+    float max, sum;
+} cpu_softmax;
+
+/* Unless it says otherwise, a kernel's `n` is a multiple of NUMERICS_LANES. */
+typedef struct {
+    cpu_matmul fast[FORMAT_COUNT];
+    /* Over CPU_INPUT_F32. A format with no entry is decoded to f32 first. */
+    void (*exact[FORMAT_COUNT])(const cpu_tile *tile);
+    void (*prepare[CPU_INPUT_COUNT])(const float *in, size_t n_blocks, void *out);
+
+    void (*accumulate)(const cpu_product *product);
+    void (*widen_halves)(const uint16_t *in, size_t n, float *out);
+    void (*narrow_halves)(const float *in, size_t n, uint16_t *out);
+
+    /* `out` may be `in`. */
+    void (*norm)(const float *in, const float *weight, size_t n, float epsilon, float *out);
+    void (*rotate)(float *head, const float *angles, size_t n, float scale);
+    /* gate = silu(gate) * up */
+    void (*swiglu)(float *gate, const float *up, size_t n);
+    /* scores = exp(scores - max). A masked score is -infinity. */
+    cpu_softmax (*softmax)(float *scores, size_t n);
+    /* Folds one span's result into a running one. */
+    void (*merge)(cpu_softmax *total, float *out, cpu_softmax span, const float *span_out,
+                  size_t n);
+    /* sums += weight * values in fixed point, for CPU_TILE values. False if one does not fit. */
+    bool (*add_fixed)(int64_t *sums, const float *values, float weight);
+} cpu_kernels;
+
+const char *cpu_tier_name(cpu_tier tier);
+bool cpu_tier_present(cpu_tier tier);
+
+/* Fills the table for a tier that is present. */
+void cpu_kernels_init(cpu_kernels *kernels, cpu_tier tier);
+
+/* A kernel file is compiled once for each set of CPU flags, and CPU_BUILD names the set. Its one
+ * exported function is cpu_install_PART_BUILD, which tiers.c calls. */
+#define CPU_PASTE(part, build) cpu_install_##part##_##build
+#define CPU_NAME(part, build) CPU_PASTE(part, build)
+#define CPU_INSTALL(part) CPU_NAME(part, CPU_BUILD)
+typedef void cpu_installer(cpu_kernels *kernels);
+
+#define CPU_INLINE static inline __attribute__((always_inline))
+#define CPU_UNROLL _Pragma("GCC unroll 16")

@@ -1,0 +1,70 @@
+/* What the CPU back end's files share. */
+#pragma once
+
+#include "backend/cpu/cpu.h"
+#include "base/size.h"
+
+/* Hands out consecutive pieces of a block, or with a NULL block only adds up their sizes. */
+typedef struct {
+    uint8_t *block;
+    size_t used;
+} cpu_carver;
+
+static inline void *cpu_carve(cpu_carver *carver, size_t bytes)
+{
+    void *piece = carver->block ? carver->block + carver->used : NULL;
+    carver->used += size_round_up(bytes, MEM_ALIGNMENT);
+    return piece;
+}
+
+/* Scratch is one shared area and one for each thread. Every op carves them anew. */
+typedef struct {
+    size_t shared, per_thread; /* bytes */
+} cpu_scratch_size;
+
+typedef struct {
+    backend base;
+    mem_budget *budget;
+    thread_team *team;
+    cpu_kernels kernels;
+    bool exact;
+    backend_limits limits;
+    uint8_t *scratch;
+    cpu_scratch_size scratch_size;
+    atomic_bool overflowed; /* an expert's output did not fit, since the last wait */
+} cpu_backend;
+
+static inline cpu_carver cpu_shared_scratch(const cpu_backend *cpu)
+{
+    return (cpu_carver){cpu->scratch, 0};
+}
+
+static inline cpu_carver cpu_thread_scratch(const cpu_backend *cpu, size_t thread)
+{
+    const cpu_scratch_size size = cpu->scratch_size;
+    return (cpu_carver){cpu->scratch + size.shared + thread * size.per_thread, 0};
+}
+
+/* A buffer's handle is its address. */
+static inline void *cpu_address(backend_ref ref)
+{
+    return ref.buffer ? (uint8_t *)ref.buffer + ref.offset : NULL;
+}
+
+/* tiles.c, matmul.c and ffn.c */
+cpu_scratch_size cpu_matmul_scratch(const backend_limits *limits);
+void cpu_op_matmul(backend *self, const op_matmul *op);
+void cpu_op_ffn(backend *self, const op_ffn *op);
+void cpu_op_experts(backend *self, const op_experts *op);
+void cpu_op_add_sums(backend *self, const op_add_sums *op);
+
+/* attention.c and pages.c */
+cpu_scratch_size cpu_attention_scratch(const backend_limits *limits);
+size_t cpu_page_bytes(const backend *self, const backend_heads *heads);
+void cpu_op_store_keys(backend *self, const op_store_keys *op);
+void cpu_op_attend(backend *self, const op_attend *op);
+
+/* rows.c */
+void cpu_op_gather(backend *self, const op_gather *op);
+void cpu_op_norm(backend *self, const op_norm *op);
+void cpu_op_route(backend *self, const op_route *op);

@@ -1,0 +1,73 @@
+/* Which kernels this CPU can run. CMakeLists.txt gives each build's flags. */
+#include "backend/cpu/kernels.h"
+
+cpu_installer cpu_install_products_baseline, cpu_install_rowwise_baseline;
+
+const char *cpu_tier_name(cpu_tier tier)
+{
+    static const char *const names[CPU_TIER_COUNT] = {"portable", "avx2", "avx512", "neon"};
+    return names[tier];
+}
+
+#ifdef __x86_64__
+
+cpu_installer cpu_install_products_fma, cpu_install_rowwise_fma;
+cpu_installer cpu_install_rowwise_avx2, cpu_install_integer_avx2, cpu_install_float_avx2,
+    cpu_install_attention_avx2;
+cpu_installer cpu_install_rowwise_avx512, cpu_install_integer_avx512, cpu_install_float_avx512,
+    cpu_install_attention_avx512, cpu_install_float_avx512bf16;
+
+bool cpu_tier_present(cpu_tier tier)
+{
+    /* Every CPU with these two has F16C. */
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
+                        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vnni");
+    return tier == CPU_PORTABLE || (tier == CPU_AVX2 && avx2) || (tier == CPU_AVX512 && avx512);
+}
+
+static void install_tier(cpu_kernels *kernels, cpu_tier tier)
+{
+    if (__builtin_cpu_supports("fma")) { /* on baseline x86-64, fmaf is a slow call */
+        cpu_install_products_fma(kernels);
+        cpu_install_rowwise_fma(kernels);
+    }
+    if (tier >= CPU_AVX2) {
+        cpu_install_rowwise_avx2(kernels);
+        cpu_install_integer_avx2(kernels);
+        cpu_install_float_avx2(kernels);
+        cpu_install_attention_avx2(kernels);
+    }
+    if (tier >= CPU_AVX512) {
+        cpu_install_rowwise_avx512(kernels);
+        cpu_install_integer_avx512(kernels);
+        cpu_install_float_avx512(kernels);
+        cpu_install_attention_avx512(kernels);
+        if (__builtin_cpu_supports("avx512bf16"))
+            cpu_install_float_avx512bf16(kernels);
+    }
+}
+
+#else
+
+bool cpu_tier_present(cpu_tier tier)
+{
+    return tier == CPU_PORTABLE;
+}
+
+static void install_tier(cpu_kernels *kernels, cpu_tier tier)
+{
+    (void)kernels;
+    (void)tier;
+}
+
+#endif
+
+void cpu_kernels_init(cpu_kernels *kernels, cpu_tier tier)
+{
+    *kernels = (cpu_kernels){0};
+    cpu_install_products_baseline(kernels);
+    cpu_install_rowwise_baseline(kernels);
+    install_tier(kernels, tier);
+}

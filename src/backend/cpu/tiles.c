@@ -1,0 +1,103 @@
+#include "backend/cpu/tiles.h"
+
+#include <string.h>
+
+/* The padding keeps rows whose size is a power of two out of each other's cache sets. */
+static size_t input_row_bytes(cpu_input kind, size_t columns)
+{
+    const size_t bytes = columns / NUMERICS_BLOCK * cpu_input_block_bytes(kind);
+    return size_round_up(bytes, MEM_ALIGNMENT) | MEM_ALIGNMENT;
+}
+
+cpu_input_room cpu_carve_inputs(cpu_carver *carver, const backend_limits *limits)
+{
+    const size_t n = cpu_max_inputs(limits);
+    cpu_input_room room;
+    for (size_t i = 0; i < COUNT_OF(room.inputs); i++)
+        room.inputs[i] = cpu_carve(carver, n * input_row_bytes(CPU_INPUT_F32, limits->columns));
+    room.hidden = cpu_carve(carver, n * input_row_bytes(CPU_INPUT_F32, limits->ffn_width));
+    return room;
+}
+
+cpu_tile_room cpu_carve_tiles(cpu_carver *carver, const backend_limits *limits)
+{
+    cpu_tile_room room;
+    for (size_t i = 0; i < COUNT_OF(room.out); i++)
+        room.out[i] = cpu_carve(carver, cpu_max_inputs(limits) * CPU_TILE * sizeof(float));
+    room.weights =
+        cpu_carve(carver, CPU_TILE * size_max(limits->columns, limits->ffn_width) * sizeof(float));
+    return room;
+}
+
+cpu_scratch_size cpu_matmul_scratch(const backend_limits *limits)
+{
+    cpu_carver shared = {0}, thread = {0};
+    cpu_carve_inputs(&shared, limits);
+    cpu_carve_tiles(&thread, limits);
+    return (cpu_scratch_size){shared.used, thread.used};
+}
+
+cpu_inputs cpu_inputs_for(const cpu_backend *cpu, const backend_matrix *matrix, bool exact,
+                          uint8_t *room)
+{
+    const cpu_input kind =
+        exact || cpu->exact ? CPU_INPUT_F32 : cpu->kernels.fast[matrix->format->id].input;
+    return (cpu_inputs){kind, room, input_row_bytes(kind, matrix->columns)};
+}
+
+static size_t rows_in_tile(const cpu_tile_task *task)
+{
+    return size_min(CPU_TILE, task->matrix->rows - task->tile * CPU_TILE);
+}
+
+void cpu_multiply_tile(const cpu_backend *cpu, const cpu_tile_task *task, const cpu_tile_room *room,
+                       float *out)
+{
+    const backend_matrix *matrix = task->matrix;
+    const format *kind = matrix->format;
+    const size_t n_rows = rows_in_tile(task);
+    cpu_tile tile = {
+        .format = kind,
+        .weights = cpu_tile_weights(matrix, task->tile),
+        .row_bytes = format_bytes(kind, matrix->columns),
+        .n_blocks = matrix->columns / NUMERICS_BLOCK,
+        .next = task->next,
+        .inputs = task->inputs->rows + task->first_input * task->inputs->row_bytes,
+        .input_bytes = task->inputs->row_bytes,
+        .n_inputs = task->n_inputs,
+        .out = out,
+    };
+    void (*multiply)(const cpu_tile *) = task->inputs->kind == CPU_INPUT_F32
+                                             ? cpu->kernels.exact[kind->id]
+                                             : cpu->kernels.fast[kind->id].multiply;
+    if (!multiply) {
+        format_decode(kind, tile.weights, n_rows * matrix->columns, (float *)room->weights);
+        tile.weights = room->weights;
+        tile.format = format_get(FORMAT_F32);
+        tile.row_bytes = matrix->columns * sizeof(float);
+        multiply = cpu->kernels.exact[FORMAT_F32];
+    } else if (n_rows < CPU_TILE) { /* a kernel reads a whole tile */
+        tile.weights = memcpy(room->weights, tile.weights, n_rows * tile.row_bytes);
+    }
+    multiply(&tile);
+
+    const float *bias = cpu_address(matrix->bias);
+    for (size_t input = 0; bias && input < task->n_inputs; input++)
+        for (size_t row = 0; row < n_rows; row++)
+            out[input * CPU_TILE + row] += bias[task->tile * CPU_TILE + row];
+}
+
+void cpu_emit_tile(const cpu_tile_task *task, const float *restrict results, float *restrict out,
+                   float scale, bool accumulate)
+{
+    const size_t n_rows = rows_in_tile(task), width = task->matrix->rows;
+    out += task->first_input * width + task->tile * CPU_TILE;
+    for (size_t input = 0; input < task->n_inputs; input++, out += width, results += CPU_TILE) {
+        if (accumulate)
+            for (size_t row = 0; row < n_rows; row++)
+                out[row] += scale * results[row];
+        else
+            for (size_t row = 0; row < n_rows; row++)
+                out[row] = scale * results[row];
+    }
+}
