@@ -1,0 +1,33 @@
+/* Divides the memory ceiling, from headers alone. */
+#pragma once
+
+#include "base/status.h"
+
+typedef struct {
+    size_t ceiling;
+    size_t taken; /* by the process already, with the reserve for what the budget does not see */
+    size_t peak;  /* the most that it has needed so far, reading headers and the vocabulary */
+
+    size_t resident_bytes;    /* of the weights that always stay */
+    size_t all_experts_bytes; /* to keep every routed expert too; 0 for a dense model */
+    size_t stream_bytes;      /* to stream them instead, buffers aside */
+    size_t read_buffer_bytes; /* each */
+    size_t trained_context;
+    /* Sequence state and scratch. Grows with both. */
+    size_t (*working_bytes)(const void *model, size_t context, size_t chunk);
+    const void *model;
+
+    size_t context, chunk; /* the user's, or 0 */
+    uint64_t cache_limit;
+} plan_input;
+
+typedef struct {
+    size_t context, chunk;
+    bool streams;
+    size_t n_read_buffers;
+    /* With an empty context. Slots give way as it fills, so this overlaps the sequence state. */
+    size_t cache_bytes;
+} store_plan;
+
+/* Refuses a ceiling that is too small, and says which would do. */
+weir_status plan_make(const plan_input *input, store_plan *out, weir_error *why);

@@ -1,0 +1,127 @@
+#include "store/resident.h"
+
+#include "base/size.h"
+
+#define PIECE_BYTES                                                                                \
+    (256 * KIB)              /* stays in the second-level cache between the read and the copy      \
+                              */
+enum { BATCH_PIECES = 256 }; /* between two reports of progress */
+
+typedef struct {
+    const resident_item *item;
+    size_t first_row, n_rows;
+} piece;
+
+typedef struct {
+    backend *device;
+    uint8_t *staging; /* [thread][piece_bytes] */
+    size_t piece_bytes;
+    piece pieces[BATCH_PIECES];
+    size_t n_pieces;
+    atomic_int status; /* the first failure */
+    weir_error *why;
+} load_batch;
+
+static size_t row_bytes_of(const resident_item *item)
+{
+    return format_bytes(item->source.format, item->source.columns);
+}
+
+size_t resident_bytes(const resident_item *item)
+{
+    const size_t bytes =
+        item->to_f32 ? item->source.rows * sizeof(float) : item->source.extent.bytes;
+    return size_round_up(bytes, MEM_ALIGNMENT);
+}
+
+size_t resident_staging_bytes(size_t n_threads, size_t row_bytes)
+{
+    return mem_cost(n_threads * size_max(PIECE_BYTES, row_bytes));
+}
+
+static void place_piece(backend *device, piece part, const uint8_t *bytes)
+{
+    const resident_item *item = part.item;
+    const size_t head = item->interleaved_head;
+    backend_matrix matrix = store_place_matrix(&item->source, *item->out);
+    if (!head && !item->to_f32) {
+        device->ops->load_rows(device, &matrix, part.first_row, part.n_rows, bytes);
+        return;
+    }
+    if (item->to_f32)
+        matrix.format = format_get(FORMAT_F32);
+    for (size_t row = part.first_row; row < part.first_row + part.n_rows; row++) {
+        const size_t place = head ? row - row % head + row % 2 * head / 2 + row % head / 2 : row;
+        float value;
+        if (item->to_f32)
+            format_decode(item->source.format, bytes, 1, &value);
+        device->ops->load_rows(device, &matrix, place, 1,
+                               item->to_f32 ? (const void *)&value : bytes);
+        bytes += row_bytes_of(item);
+    }
+}
+
+static void load_pieces(void *context, size_t first, size_t end, size_t thread)
+{
+    load_batch *batch = context;
+    uint8_t *staging = batch->staging + thread * batch->piece_bytes;
+    for (size_t i = first; i < end && batch->status == WEIR_OK; i++) {
+        const piece part = batch->pieces[i];
+        const file_extent *extent = &part.item->source.extent;
+        const size_t row_bytes = row_bytes_of(part.item);
+        weir_error why;
+        const weir_status status =
+            file_read(extent->file, extent->offset + part.first_row * row_bytes,
+                      part.n_rows * row_bytes, staging, &why);
+        if (status == WEIR_OK)
+            place_piece(batch->device, part, staging);
+        else if (atomic_compare_exchange_strong(&batch->status, &(int){WEIR_OK}, (int)status))
+            status_write(batch->why, "%s", why.message);
+    }
+}
+
+static weir_status run_batch(resident_loader *loader, load_batch *batch)
+{
+    team_run(loader->team, batch->n_pieces, load_pieces, batch);
+    batch->n_pieces = 0;
+    if (batch->status == WEIR_OK && loader->progress &&
+        !loader->progress(loader->progress_context, WEIR_STAGE_LOAD, loader->done, loader->total))
+        return status_fail(batch->why, WEIR_CANCELLED, "loading was cancelled");
+    return (weir_status)batch->status;
+}
+
+static weir_status load_items(resident_loader *loader, load_batch *batch,
+                              const resident_item *items, size_t n_items)
+{
+    for (const resident_item *item = items; item < items + n_items; item++) {
+        const size_t rows_per_piece = batch->piece_bytes / row_bytes_of(item);
+        for (size_t row = 0; row < item->source.rows; row += rows_per_piece) {
+            const size_t n_rows = size_min(rows_per_piece, item->source.rows - row);
+            batch->pieces[batch->n_pieces++] = (piece){item, row, n_rows};
+            loader->done += n_rows * row_bytes_of(item);
+            if (batch->n_pieces == BATCH_PIECES)
+                STATUS_TRY(run_batch(loader, batch));
+        }
+    }
+    return run_batch(loader, batch);
+}
+
+weir_status resident_load(resident_loader *loader, const resident_item *items, size_t n_items,
+                          backend_buffer **buffer, weir_error *why)
+{
+    load_batch batch = {.device = loader->device, .piece_bytes = PIECE_BYTES, .why = why};
+    size_t bytes = 0;
+    for (size_t i = 0; i < n_items; i++) {
+        *items[i].out = (backend_ref){.offset = bytes};
+        bytes += resident_bytes(&items[i]);
+        batch.piece_bytes = size_max(batch.piece_bytes, row_bytes_of(&items[i]));
+    }
+    *buffer = loader->device->ops->allocate(loader->device, bytes);
+    for (size_t i = 0; i < n_items; i++)
+        items[i].out->buffer = *buffer;
+    batch.staging = mem_alloc(loader->budget, team_size(loader->team), batch.piece_bytes);
+    const weir_status status = *buffer && batch.staging ? load_items(loader, &batch, items, n_items)
+                                                        : status_no_memory(why, "the weights");
+    mem_free(batch.staging);
+    return status;
+}

@@ -1,0 +1,32 @@
+/* Loads the weights that stay in memory into one buffer, on all threads, through the page cache. */
+#pragma once
+
+#include "base/team.h"
+#include "store/matrix.h"
+
+typedef struct {
+    store_matrix source; /* a vector is one column */
+    /* If not 0, the file interleaves the two halves of each head of this many rows. */
+    size_t interleaved_head;
+    bool to_f32;      /* a vector, which ops take as f32 */
+    backend_ref *out; /* receives its place */
+} resident_item;
+
+typedef struct {
+    backend *device;
+    thread_team *team;
+    mem_budget *budget;
+    weir_progress progress; /* may be NULL */
+    void *progress_context;
+    uint64_t done, total; /* bytes of the files, for the progress */
+} resident_loader;
+
+/* What the item takes of the buffer. */
+size_t resident_bytes(const resident_item *item);
+
+/* What loading takes from the budget meanwhile, when no row is longer than `row_bytes`. */
+size_t resident_staging_bytes(size_t n_threads, size_t row_bytes);
+
+/* *buffer is the caller's to release, after a failure too. */
+weir_status resident_load(resident_loader *loader, const resident_item *items, size_t n_items,
+                          backend_buffer **buffer, weir_error *why);
