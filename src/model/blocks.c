@@ -1,0 +1,180 @@
+#include "model/blocks.h"
+
+#include <string.h>
+
+#include "base/size.h"
+
+void block_norm(model_pass *pass, backend_ref weight, size_t first, size_t count)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    pass->device->ops->norm(pass->device,
+                            &(op_norm){.out = pass->normed,
+                                       .in = pass_row(pass->residual, first, spec->hidden),
+                                       .weight = weight,
+                                       .n_rows = count,
+                                       .width = spec->hidden,
+                                       .epsilon = spec->epsilon});
+}
+
+static size_t first_page(const model_pass *pass, size_t layer)
+{
+    return layer * size_divide_up(pass->decoder->plan.context, NUMERICS_PAGE);
+}
+
+static backend_ref rows_from(const model_pass *pass, size_t first)
+{
+    return backend_at(pass->active_rows, first * sizeof(backend_row));
+}
+
+static void project_heads(model_pass *pass, size_t layer, size_t first, size_t count, bool queries)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const layer_weights *weights = &pass->decoder->layers[layer];
+    backend *device = pass->device;
+    block_norm(pass, weights->attention_norm, first, count);
+    device->ops->matmul(device, &(op_matmul){.in = pass->normed,
+                                             .n_rows = count,
+                                             .n_matrices = queries ? 3 : 2,
+                                             .matrices = {weights->k, weights->v, weights->q},
+                                             .out = {pass->k, pass->v, pass->q},
+                                             .scale = 1});
+    device->ops->store_keys(device, &(op_store_keys){.q = queries ? pass->q : (backend_ref){0},
+                                                     .k = pass->k,
+                                                     .v = pass->v,
+                                                     .q_norm = weights->q_norm,
+                                                     .k_norm = weights->k_norm,
+                                                     .angles = pass->angles,
+                                                     .rows = rows_from(pass, first),
+                                                     .n_rows = count,
+                                                     .first_page = first_page(pass, layer),
+                                                     .heads = spec->layers[layer].heads,
+                                                     .epsilon = spec->epsilon,
+                                                     .q_scale = spec->attention_scale});
+}
+
+void block_store_keys(model_pass *pass, size_t layer)
+{
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE)
+        project_heads(pass, layer, first, size_min(DECODER_SLICE, pass->n_active - first), false);
+}
+
+/* A row's ancestors come before it, so their keys are stored by the time that its slice attends. */
+void block_attention(model_pass *pass, size_t layer)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    backend *device = pass->device;
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
+        const size_t count = size_min(DECODER_SLICE, pass->n_active - first);
+        project_heads(pass, layer, first, count, true);
+        device->ops->attend(device, &(op_attend){.out = pass->mixed,
+                                                 .q = pass->q,
+                                                 .rows = rows_from(pass, first),
+                                                 .n_rows = count,
+                                                 .first_page = first_page(pass, layer),
+                                                 .heads = spec->layers[layer].heads});
+        device->ops->matmul(device,
+                            &(op_matmul){.in = pass->mixed,
+                                         .n_rows = count,
+                                         .n_matrices = 1,
+                                         .matrices = {pass->decoder->layers[layer].output},
+                                         .out = {pass_row(pass->residual, first, spec->hidden)},
+                                         .scale = spec->residual_scale,
+                                         .accumulate = true});
+    }
+}
+
+void block_dense_ffn(model_pass *pass, size_t layer)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const layer_weights *weights = &pass->decoder->layers[layer];
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
+        const size_t count = size_min(DECODER_SLICE, pass->n_active - first);
+        block_norm(pass, weights->ffn_norm, first, count);
+        pass->device->ops->ffn(pass->device,
+                               &(op_ffn){.out = pass_row(pass->residual, first, spec->hidden),
+                                         .in = pass->normed,
+                                         .n_rows = count,
+                                         .ffn = weights->ffn,
+                                         .scale = spec->residual_scale});
+    }
+}
+
+/* Leaves every active row's choices in by_row. */
+static weir_status route_rows(model_pass *pass, size_t layer, weir_error *why)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const layer_spec *own = &spec->layers[layer];
+    backend *device = pass->device;
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE)
+        device->ops->matmul(device,
+                            &(op_matmul){.in = pass_row(pass->normed, first, spec->hidden),
+                                         .n_rows = size_min(DECODER_SLICE, pass->n_active - first),
+                                         .n_matrices = 1,
+                                         .matrices = {pass->decoder->layers[layer].router},
+                                         .out = {pass_row(pass->scores, first, own->n_experts)},
+                                         .scale = 1,
+                                         .exact = true});
+    device->ops->route(device, &(op_route){.out = pass->choices,
+                                           .scores = pass->scores,
+                                           .n_rows = pass->n_active,
+                                           .n_experts = own->n_experts,
+                                           .n_chosen = own->n_chosen,
+                                           .renormalise = own->renormalise});
+    device->ops->download(device,
+                          &(op_copy){pass->choices, pass->by_row,
+                                     pass->n_active * own->n_chosen * sizeof(backend_choice)});
+    return backend_finish(device, why);
+}
+
+/* A counting sort of by_row into by_expert. */
+static void group_by_expert(model_pass *pass, const layer_spec *layer)
+{
+    const size_t n_pairs = pass->n_active * layer->n_chosen;
+    size_t *starts = pass->expert_starts;
+    memset(starts, 0, (layer->n_experts + 1) * sizeof *starts);
+    for (size_t i = 0; i < n_pairs; i++)
+        starts[pass->by_row[i].index]++;
+    for (size_t expert = 0; expert < layer->n_experts; expert++)
+        starts[expert + 1] += starts[expert];
+    for (size_t i = n_pairs; i-- > 0;)
+        pass->by_expert[--starts[pass->by_row[i].index]] =
+            (backend_choice){(int32_t)(i / layer->n_chosen), pass->by_row[i].weight};
+    pass->device->ops->upload(
+        pass->device, &(op_copy){pass->choices, pass->by_expert, n_pairs * sizeof(backend_choice)});
+}
+
+static weir_status run_experts(model_pass *pass, size_t layer, weir_error *why)
+{
+    expert_store *store = pass->decoder->experts;
+    op_experts op = {
+        .sums = pass->sums, .in = pass->normed, .choices = pass->choices, .n_rows = pass->n_active};
+    experts_begin(store, layer, pass->expert_starts, pass->by_expert, pass->n_active);
+    for (;;) {
+        STATUS_TRY(experts_next(store, &op.experts, &op.n_experts, why));
+        if (op.n_experts == 0)
+            return WEIR_OK;
+        pass->device->ops->experts(pass->device, &op);
+        const weir_status status = backend_finish(pass->device, why);
+        if (status != WEIR_OK) {
+            experts_abandon(store);
+            status_prefix(why, "%s, layer %zu", pass->decoder->source->path, layer);
+            return status;
+        }
+    }
+}
+
+weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    block_norm(pass, pass->decoder->layers[layer].ffn_norm, 0, pass->n_active);
+    STATUS_TRY(route_rows(pass, layer, why));
+    group_by_expert(pass, &spec->layers[layer]);
+    const weir_status status = run_experts(pass, layer, why);
+    /* After a failure too, since this is what returns the sums to zero. */
+    pass->device->ops->add_sums(pass->device, &(op_add_sums){.out = pass->residual,
+                                                             .sums = pass->sums,
+                                                             .n_rows = pass->n_active,
+                                                             .width = spec->hidden,
+                                                             .scale = spec->residual_scale});
+    return status;
+}

@@ -1,0 +1,57 @@
+/* A pass's memory, and the blocks that a layer is made of. */
+#pragma once
+
+#include "model/pass.h"
+
+enum { PASS_INPUT_ROWS = 32 }; /* that the host stages at a time */
+
+struct model_pass {
+    const model_decoder *decoder;
+    backend *device;
+    size_t capacity;
+
+    size_t n_rows, n_wanted; /* in the batch; of those, wanting logits */
+    size_t next_layer;
+    /* The rows still being computed: all, until the last layer keeps only the wanted ones. */
+    size_t n_active;
+    backend_ref active_rows;
+
+    backend_buffer *device_block;
+    backend_ref residual;       /* [capacity][hidden] */
+    backend_ref normed;         /* the same */
+    backend_ref rows;           /* backend_row [2][capacity]: all rows, then the wanted ones */
+    backend_ref wanted;         /* int32 [capacity] */
+    backend_ref angles;         /* [capacity][head_dim] */
+    backend_ref q, k, v, mixed; /* [slice][heads][head_dim] */
+    backend_ref scores;         /* [capacity][n_experts] */
+    backend_ref choices;        /* backend_choice [capacity][n_chosen] */
+    backend_ref sums;           /* int64 [capacity * hidden]; zero between layers */
+    backend_ref logits;         /* [DECODER_LOGIT_ROWS][vocabulary] */
+
+    uint8_t *host_block;
+    model_row *batch; /* [capacity] */
+    backend_row *host_rows;
+    int32_t *host_wanted;
+    float *host_inputs;        /* embeddings, then angles, of PASS_INPUT_ROWS */
+    uint8_t *embedding_row;    /* as stored */
+    backend_choice *by_row;    /* [row][n_chosen] of experts */
+    backend_choice *by_expert; /* the same pairs, as rows */
+    size_t *expert_starts;     /* [n_experts + 1], into by_expert */
+    float *host_logits;        /* [vocabulary] */
+};
+
+static inline backend_ref pass_row(backend_ref matrix, size_t row, size_t width)
+{
+    return backend_at(matrix, row * width * sizeof(float));
+}
+
+/* Norms residual rows [first, first + count) into the start of `normed`. */
+void block_norm(model_pass *pass, backend_ref weight, size_t first, size_t count);
+
+/* Each works on the active rows, and adds its result to the residual. */
+void block_attention(model_pass *pass, size_t layer);
+void block_dense_ffn(model_pass *pass, size_t layer);
+weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why);
+
+/* Only stores the active rows' keys and values. */
+void block_store_keys(model_pass *pass, size_t layer);

@@ -1,0 +1,58 @@
+/* The one decoder. It is bound to a checkpoint from headers alone, planned for, and then loaded. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "model/spec.h"
+#include "store/experts.h"
+
+/* Rows that attention, a dense FFN and the head take at a time, however large the chunk. */
+enum { DECODER_SLICE = 512, DECODER_LOGIT_ROWS = 24 };
+
+typedef struct {
+    backend_ref attention_norm, q_norm, k_norm, ffn_norm;
+    backend_matrix q, k, v, output;
+    backend_ffn ffn;       /* of a dense layer */
+    backend_matrix router; /* of a routed one */
+} layer_weights;
+
+typedef struct {
+    mem_budget *budget;
+    const checkpoint *source; /* outlives the decoder */
+    model_spec spec;
+
+    /* Bound. The references in the weights are filled in by loading. */
+    store_matrix embedding; /* stays on disk: a pass reads the rows that it needs */
+    layer_weights *layers;
+    backend_ref final_norm;
+    backend_matrix head;
+    store_layer *routed; /* [layer] */
+    resident_item *items;
+    size_t n_items, item_capacity;
+    float frequencies[SPEC_MAX_HEAD_DIM / 2];
+
+    /* Loaded. */
+    backend *device;
+    store_plan plan;
+    backend_buffer *weights;
+    expert_store *experts;
+} model_decoder;
+
+/* Describes the model and finds each of its tensors, checking formats and shapes. */
+weir_status decoder_open(model_decoder **out, mem_budget *budget, const checkpoint *source,
+                         weir_error *why);
+void decoder_close(model_decoder *decoder);
+
+size_t decoder_resident_bytes(const model_decoder *decoder);
+expert_sources decoder_expert_sources(const model_decoder *decoder);
+
+/* Chooses the back end, which must outlive the decoder, and fills in what the model would take. */
+void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, plan_input *input);
+
+/* Scratch, one pass and one full sequence. */
+size_t decoder_working_bytes(const model_decoder *decoder, size_t context, size_t chunk);
+
+weir_status decoder_load(model_decoder *decoder, const store_plan *plan, resident_loader *loader,
+                         weir_error *why);
+
+/* bind.c */
+weir_status decoder_bind(model_decoder *decoder, weir_error *why);

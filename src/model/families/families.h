@@ -1,0 +1,29 @@
+/* A family turns a checkpoint's settings into a model_spec. Nothing outside this folder knows one
+ * by name. */
+#pragma once
+
+#include "model/config.h"
+#include "model/spec.h"
+
+weir_status families_describe(const checkpoint *source, model_spec *spec, weir_error *why);
+
+typedef void family_describer(model_config *config, model_spec *spec);
+family_describer describe_llama, describe_mistral, describe_mixtral, describe_qwen2, describe_qwen3,
+    describe_qwen3_moe, describe_granite, describe_granite_moe;
+
+/* ---- What the families share, in standard.c. ---- */
+
+/* transformers' defaults, where they differ between families. 0 takes the usual one. */
+typedef struct {
+    float theta, epsilon;
+    size_t head_dim, n_kv_heads;
+} standard_defaults;
+
+/* Describes a stack of equal dense layers under the usual names, for a family to adjust. */
+void standard_describe(model_config *config, standard_defaults defaults, model_spec *spec);
+
+/* Reads the number of experts and of choices, for a layer whose FFN is routed. */
+void standard_route(model_config *config, layer_spec *layer);
+
+/* GGUF files of several architectures interleave the rows of Q and K. */
+extern const tensor_name standard_interleaved_names[];

@@ -1,0 +1,86 @@
+/* Qwen2 has biases on Q, K and V. Qwen3 norms each head of Q and K instead, and its MoE form
+ * routes the FFN in most or all layers. */
+#include <string.h>
+
+#include "model/families/families.h"
+
+static size_t read_window(model_config *config)
+{
+    if (!config_flag(config, KEY("use_sliding_window", NULL), false))
+        return 0;
+    const bool stated = json_object_object_get_ex(config->object, "sliding_window", NULL);
+    return config_count(config, KEY("sliding_window", NULL), stated ? 0 : 4096, SPEC_MAX_TOKENS);
+}
+
+/* The dense models slide in the layers that layer_types names, or else from max_window_layers on.
+ */
+static void add_windows(model_config *config, model_spec *spec)
+{
+    const config_key types_key = KEY("layer_types", NULL),
+                     first_key = KEY("max_window_layers", NULL);
+    const json_object *types = config_value(config, types_key);
+    const size_t window = read_window(config);
+    const size_t first =
+        config_value(config, first_key) ? config_count(config, first_key, 0, SPEC_MAX_TOKENS) : 28;
+    for (size_t i = 0; i < spec->n_layers; i++) {
+        bool slides = i >= first;
+        if (types) {
+            const char *type = i < json_count(types)
+                                   ? json_object_get_string(json_object_array_get_idx(types, i))
+                                   : NULL;
+            slides = type && !strcmp(type, "sliding_attention");
+            if (!slides && (!type || strcmp(type, "full_attention") != 0))
+                config_refuse(config, types_key,
+                              "full_attention or sliding_attention for each layer");
+        }
+        spec->layers[i].heads.window = slides ? window : 0;
+    }
+}
+
+void describe_qwen2(model_config *config, model_spec *spec)
+{
+    standard_describe(config, (standard_defaults){0}, spec);
+    add_windows(config, spec);
+    for (size_t i = 0; i < spec->n_layers; i++) {
+        spec->layers[i].qkv_bias = true;
+        spec->layers[i].output_bias = false;
+    }
+}
+
+void describe_qwen3(model_config *config, model_spec *spec)
+{
+    standard_describe(config, (standard_defaults){.head_dim = 128}, spec);
+    add_windows(config, spec);
+    for (size_t i = 0; i < spec->n_layers; i++)
+        spec->layers[i].head_norms = true;
+}
+
+static bool is_routed(model_config *config, size_t layer)
+{
+    const json_object *dense = config_value(config, KEY("mlp_only_layers", NULL));
+    for (size_t i = 0; i < json_count(dense); i++)
+        if (json_object_get_int64(json_object_array_get_idx(dense, i)) == (int64_t)layer)
+            return false;
+    return (layer + 1) %
+               config_count(config, KEY("decoder_sparse_step", NULL), 1, SPEC_MAX_LAYERS) ==
+           0;
+}
+
+void describe_qwen3_moe(model_config *config, model_spec *spec)
+{
+    standard_describe(config, (standard_defaults){.n_kv_heads = 4}, spec);
+    for (size_t i = 0; i < spec->n_layers; i++) {
+        layer_spec *layer = &spec->layers[i];
+        layer->head_norms = true;
+        layer->heads.window = read_window(config);
+        if (!is_routed(config, i))
+            continue;
+        standard_route(config, layer);
+        /* GGUF has no key for this, and every published model sets it. */
+        layer->renormalise =
+            config_flag(config, KEY("norm_topk_prob", NULL), config_is_gguf(config));
+        layer->ffn_width =
+            config_count(config, KEY("moe_intermediate_size", "expert_feed_forward_length"),
+                         CONFIG_REQUIRED, SPEC_MAX_WIDTH);
+    }
+}

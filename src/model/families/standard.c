@@ -1,0 +1,159 @@
+/* The pre-norm decoder that most families vary: grouped-query attention with RoPE, a gated FFN. */
+#include <math.h>
+#include <string.h>
+
+#include "model/families/families.h"
+#include "model/rope.h"
+
+static const tensor_name safetensors_names[] = {
+    {TENSOR_EMBEDDING, VIEW_WHOLE, "model.embed_tokens.weight"},
+    {TENSOR_FINAL_NORM, VIEW_WHOLE, "model.norm.weight"},
+    {TENSOR_HEAD, VIEW_WHOLE, "lm_head.weight"},
+    {TENSOR_ATTENTION_NORM, VIEW_WHOLE, "model.layers.#.input_layernorm.weight"},
+    {TENSOR_Q, VIEW_WHOLE, "model.layers.#.self_attn.q_proj.weight"},
+    {TENSOR_K, VIEW_WHOLE, "model.layers.#.self_attn.k_proj.weight"},
+    {TENSOR_V, VIEW_WHOLE, "model.layers.#.self_attn.v_proj.weight"},
+    {TENSOR_ATTENTION_OUTPUT, VIEW_WHOLE, "model.layers.#.self_attn.o_proj.weight"},
+    {TENSOR_Q_NORM, VIEW_WHOLE, "model.layers.#.self_attn.q_norm.weight"},
+    {TENSOR_K_NORM, VIEW_WHOLE, "model.layers.#.self_attn.k_norm.weight"},
+    {TENSOR_FFN_NORM, VIEW_WHOLE, "model.layers.#.post_attention_layernorm.weight"},
+    {TENSOR_GATE, VIEW_WHOLE, "model.layers.#.mlp.gate_proj.weight"},
+    {TENSOR_UP, VIEW_WHOLE, "model.layers.#.mlp.up_proj.weight"},
+    {TENSOR_DOWN, VIEW_WHOLE, "model.layers.#.mlp.down_proj.weight"},
+    {TENSOR_ROUTER, VIEW_WHOLE, "model.layers.#.mlp.gate.weight"},
+    {TENSOR_EXPERT_GATE, VIEW_WHOLE, "model.layers.#.mlp.experts.@.gate_proj.weight"},
+    {TENSOR_EXPERT_UP, VIEW_WHOLE, "model.layers.#.mlp.experts.@.up_proj.weight"},
+    {TENSOR_EXPERT_DOWN, VIEW_WHOLE, "model.layers.#.mlp.experts.@.down_proj.weight"},
+    {TENSOR_EXPERT_GATE, VIEW_FIRST_HALF, "model.layers.#.mlp.experts.gate_up_proj"},
+    {TENSOR_EXPERT_UP, VIEW_SECOND_HALF, "model.layers.#.mlp.experts.gate_up_proj"},
+    {TENSOR_EXPERT_DOWN, VIEW_WHOLE, "model.layers.#.mlp.experts.down_proj"},
+    {0},
+};
+
+static const tensor_name gguf_names[] = {
+    {TENSOR_EMBEDDING, VIEW_WHOLE, "token_embd.weight"},
+    {TENSOR_FINAL_NORM, VIEW_WHOLE, "output_norm.weight"},
+    {TENSOR_HEAD, VIEW_WHOLE, "output.weight"},
+    {TENSOR_ROPE_DIVISORS, VIEW_WHOLE, "rope_freqs.weight"},
+    {TENSOR_ATTENTION_NORM, VIEW_WHOLE, "blk.#.attn_norm.weight"},
+    {TENSOR_Q, VIEW_WHOLE, "blk.#.attn_q.weight"},
+    {TENSOR_K, VIEW_WHOLE, "blk.#.attn_k.weight"},
+    {TENSOR_V, VIEW_WHOLE, "blk.#.attn_v.weight"},
+    {TENSOR_ATTENTION_OUTPUT, VIEW_WHOLE, "blk.#.attn_output.weight"},
+    {TENSOR_Q_NORM, VIEW_WHOLE, "blk.#.attn_q_norm.weight"},
+    {TENSOR_K_NORM, VIEW_WHOLE, "blk.#.attn_k_norm.weight"},
+    {TENSOR_FFN_NORM, VIEW_WHOLE, "blk.#.ffn_norm.weight"},
+    {TENSOR_GATE, VIEW_WHOLE, "blk.#.ffn_gate.weight"},
+    {TENSOR_UP, VIEW_WHOLE, "blk.#.ffn_up.weight"},
+    {TENSOR_DOWN, VIEW_WHOLE, "blk.#.ffn_down.weight"},
+    {TENSOR_ROUTER, VIEW_WHOLE, "blk.#.ffn_gate_inp.weight"},
+    {TENSOR_EXPERT_GATE, VIEW_WHOLE, "blk.#.ffn_gate_exps.weight"},
+    {TENSOR_EXPERT_UP, VIEW_WHOLE, "blk.#.ffn_up_exps.weight"},
+    {TENSOR_EXPERT_DOWN, VIEW_WHOLE, "blk.#.ffn_down_exps.weight"},
+    {TENSOR_EXPERT_GATE, VIEW_FIRST_HALF, "blk.#.ffn_gate_up_exps.weight"},
+    {TENSOR_EXPERT_UP, VIEW_SECOND_HALF, "blk.#.ffn_gate_up_exps.weight"},
+    {TENSOR_EXPERT_GATE, VIEW_WHOLE, "blk.#.ffn_gate.@.weight"},
+    {TENSOR_EXPERT_UP, VIEW_WHOLE, "blk.#.ffn_up.@.weight"},
+    {TENSOR_EXPERT_DOWN, VIEW_WHOLE, "blk.#.ffn_down.@.weight"},
+    {0},
+};
+
+const tensor_name standard_interleaved_names[] = {
+    {TENSOR_Q, VIEW_INTERLEAVED, "blk.#.attn_q.weight"},
+    {TENSOR_K, VIEW_INTERLEAVED, "blk.#.attn_k.weight"},
+    {0},
+};
+
+static backend_heads read_heads(model_config *config, standard_defaults defaults, size_t hidden)
+{
+    const config_key kv_key = KEY("num_key_value_heads", "attention.head_count_kv");
+    const config_key dim_key = KEY("head_dim", "attention.key_length");
+    backend_heads heads = {0};
+    heads.n_heads = config_count(config, KEY("num_attention_heads", "attention.head_count"),
+                                 CONFIG_REQUIRED, SPEC_MAX_HEADS);
+    heads.n_kv_heads = config_count(
+        config, kv_key, defaults.n_kv_heads ? defaults.n_kv_heads : heads.n_heads, SPEC_MAX_HEADS);
+    heads.head_dim = config_count(config, dim_key,
+                                  defaults.head_dim ? defaults.head_dim : hidden / heads.n_heads,
+                                  SPEC_MAX_HEAD_DIM);
+    if (heads.n_heads % heads.n_kv_heads)
+        config_refuse(config, kv_key, "a divisor of the number of attention heads");
+    if (!heads.head_dim || heads.head_dim % NUMERICS_LANES || heads.head_dim > SPEC_MAX_HEAD_DIM)
+        config_refuse(config, dim_key, "heads whose size is a multiple of 16, up to 1024");
+    const config_key equal_keys[] = {KEY(NULL, "attention.value_length"),
+                                     KEY(NULL, "rope.dimension_count")};
+    for (size_t i = 0; i < 2; i++)
+        if (config_count(config, equal_keys[i], heads.head_dim, SPEC_MAX_WIDTH) != heads.head_dim)
+            config_refuse(config, equal_keys[i], "the size of a key head");
+    return heads;
+}
+
+/* GGUF says that a bias exists only by holding it. */
+static bool has_bias(model_config *config, const char *json_key, const char *gguf_tensor)
+{
+    return config_is_gguf(config) ? checkpoint_find(config->source, gguf_tensor) != NULL
+                                  : config_flag(config, KEY(json_key, NULL), false);
+}
+
+static void refuse_other_maths(model_config *config)
+{
+    const char *activation = config_text(config, KEY("hidden_act", NULL), "silu");
+    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
+        config_refuse(config, KEY("hidden_act", NULL), "silu");
+    const config_key quantised[] = {KEY("quantization_config", NULL), KEY("quantization", NULL)};
+    for (size_t i = 0; i < 2; i++)
+        if (config_value(config, quantised[i]))
+            config_refuse(config, quantised[i], "F32, F16 or BF16 safetensors, or a GGUF file");
+    if (!config_flag(config, KEY("is_causal", "attention.causal"), true))
+        config_refuse(config, KEY("is_causal", "attention.causal"), "causal attention");
+}
+
+void standard_describe(model_config *config, standard_defaults defaults, model_spec *spec)
+{
+    const bool gguf = config_is_gguf(config);
+    if (gguf) /* converters leave out only what follows from the other keys */
+        defaults.head_dim = defaults.n_kv_heads = 0;
+    refuse_other_maths(config);
+    spec->names[1] = gguf ? gguf_names : safetensors_names;
+    spec->n_layers = config_count(config, KEY("num_hidden_layers", "block_count"), CONFIG_REQUIRED,
+                                  SPEC_MAX_LAYERS);
+    spec->hidden = config_count(config, KEY("hidden_size", "embedding_length"), CONFIG_REQUIRED,
+                                SPEC_MAX_WIDTH);
+    spec->vocabulary = config_count(config, KEY("vocab_size", "vocab_size"), 0, SPEC_MAX_TOKENS);
+    spec->trained_context = config_count(config, KEY("max_position_embeddings", "context_length"),
+                                         2048, SPEC_MAX_TOKENS);
+    spec->tied_head = config_flag(config, KEY("tie_word_embeddings", NULL), gguf);
+    spec->epsilon = config_real(config, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
+                                defaults.epsilon != 0 ? defaults.epsilon : 1e-6f);
+    spec->rope =
+        rope_read(config, defaults.theta != 0 ? defaults.theta : 10000, spec->trained_context);
+    spec->rope.has_divisors = checkpoint_find(config->source, "rope_freqs.weight") != NULL;
+    if (spec->rope.scaling == ROPE_YARN) /* configs extended by hand keep the old maximum */
+        spec->trained_context =
+            (size_t)fmin(fmax((double)spec->trained_context,
+                              (double)spec->rope.original_context * spec->rope.factor),
+                         SPEC_MAX_TOKENS);
+
+    layer_spec layer = {.heads = read_heads(config, defaults, spec->hidden)};
+    layer.qkv_bias = has_bias(config, "attention_bias", "blk.0.attn_q.bias");
+    layer.output_bias = has_bias(config, "attention_bias", "blk.0.attn_output.bias");
+    layer.ffn_bias = has_bias(config, "mlp_bias", "blk.0.ffn_gate.bias");
+    layer.ffn_width = config_count(config, KEY("intermediate_size", "feed_forward_length"),
+                                   CONFIG_REQUIRED, SPEC_MAX_WIDTH);
+    for (size_t i = 0; i < spec->n_layers; i++)
+        spec->layers[i] = layer;
+    spec->embedding_scale = spec->residual_scale = spec->logit_scale = 1;
+    spec->attention_scale = (float)(1 / sqrt((double)layer.heads.head_dim));
+}
+
+void standard_route(model_config *config, layer_spec *layer)
+{
+    const bool local = config_value(config, KEY("num_local_experts", NULL)) != NULL;
+    layer->n_experts =
+        config_count(config, KEY(local ? "num_local_experts" : "num_experts", "expert_count"),
+                     CONFIG_REQUIRED, SPEC_MAX_EXPERTS);
+    layer->n_chosen = config_count(
+        config, KEY("num_experts_per_tok", "expert_used_count"), CONFIG_REQUIRED,
+        layer->n_experts < NUMERICS_MAX_CHOICES ? layer->n_experts : NUMERICS_MAX_CHOICES);
+    layer->renormalise = true;
+}

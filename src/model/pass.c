@@ -1,0 +1,174 @@
+#include "base/float_mode.h"
+#include "base/size.h"
+#include "model/blocks.h"
+#include "model/rope.h"
+
+model_row *pass_rows(model_pass *pass)
+{
+    return pass->batch;
+}
+
+size_t pass_layers_done(const model_pass *pass)
+{
+    return pass->next_layer;
+}
+
+static weir_status settle(model_pass *pass, weir_status status)
+{
+    if (status != WEIR_OK)
+        pass_abandon(pass);
+    return status;
+}
+
+static weir_status place_rows(model_pass *pass, weir_error *why)
+{
+    backend *device = pass->device;
+    backend_row *wanted_rows = pass->host_rows + pass->n_rows;
+    pass->n_wanted = 0;
+    for (size_t i = 0; i < pass->n_rows; i++) {
+        const model_row *row = &pass->batch[i];
+        const bool follows = row->parent == ROW_NO_PARENT
+                                 ? (size_t)row->position == row->sequence->length
+                                 : (size_t)row->parent < i &&
+                                       pass->batch[row->parent].sequence == row->sequence &&
+                                       pass->batch[row->parent].position + 1 == row->position;
+        if (!follows)
+            return status_fail(why, WEIR_BAD_ARGUMENT, "row %zu does not continue its sequence", i);
+        STATUS_TRY(state_reserve(row->sequence, (size_t)row->position + 1, why));
+        pass->host_rows[i] = (backend_row){
+            row->sequence->table, row->position - (row->flags & ROW_MISPLACE ? 1 : 0), (int32_t)i};
+        if (row->flags & ROW_LOGITS) {
+            wanted_rows[pass->n_wanted] = pass->host_rows[i];
+            pass->host_wanted[pass->n_wanted++] = (int32_t)i;
+        }
+    }
+    device->ops->upload(device, &(op_copy){pass->rows, pass->host_rows,
+                                           (pass->n_rows + pass->n_wanted) * sizeof(backend_row)});
+    device->ops->upload(
+        device, &(op_copy){pass->wanted, pass->host_wanted, pass->n_wanted * sizeof(int32_t)});
+    return WEIR_OK;
+}
+
+static weir_status embed(model_pass *pass, int32_t token, float *out, weir_error *why)
+{
+    const store_matrix *table = &pass->decoder->embedding;
+    const size_t bytes = format_bytes(table->format, table->columns);
+    STATUS_TRY(file_read(table->extent.file, table->extent.offset + (size_t)token * bytes, bytes,
+                         pass->embedding_row, why));
+    format_decode(table->format, pass->embedding_row, table->columns, out);
+    for (size_t i = 0; i < table->columns; i++)
+        out[i] *= pass->decoder->spec.embedding_scale;
+    return WEIR_OK;
+}
+
+/* Gives each row its embedding and its RoPE angles. */
+static weir_status load_inputs(model_pass *pass, weir_error *why)
+{
+    const model_decoder *decoder = pass->decoder;
+    const size_t hidden = decoder->spec.hidden, dim = decoder->spec.layers[0].heads.head_dim;
+    backend *device = pass->device;
+    float *embeddings = pass->host_inputs, *angles = embeddings + PASS_INPUT_ROWS * hidden;
+    for (size_t first = 0; first < pass->n_rows; first += PASS_INPUT_ROWS) {
+        const size_t count = size_min(PASS_INPUT_ROWS, pass->n_rows - first);
+        if (first > 0)
+            STATUS_TRY(backend_finish(device, why));
+        for (size_t i = 0; i < count; i++) {
+            const model_row *row = &pass->batch[first + i];
+            STATUS_TRY(embed(pass, row->token, embeddings + i * hidden, why));
+            rope_angles(&decoder->spec.rope, dim, decoder->frequencies, (size_t)row->position,
+                        angles + i * dim);
+        }
+        device->ops->upload(device, &(op_copy){pass_row(pass->residual, first, hidden), embeddings,
+                                               count * hidden * sizeof(float)});
+        device->ops->upload(device, &(op_copy){pass_row(pass->angles, first, dim), angles,
+                                               count * dim * sizeof(float)});
+    }
+    return WEIR_OK;
+}
+
+weir_status pass_begin(model_pass *pass, size_t n_rows, weir_error *why)
+{
+    pass->n_rows = pass->n_active = n_rows;
+    pass->active_rows = pass->rows;
+    pass->next_layer = 0;
+    weir_status status = place_rows(pass, why);
+    if (status == WEIR_OK) {
+        const float_mode mode = float_mode_enter();
+        status = load_inputs(pass, why);
+        float_mode_set(mode);
+    }
+    return settle(pass, status);
+}
+
+/* Of the last layer, a row that wants no logits needs only to leave its keys and values. */
+static void keep_wanted_rows(model_pass *pass)
+{
+    backend *device = pass->device;
+    const size_t row_bytes = pass->decoder->spec.hidden * sizeof(float);
+    block_store_keys(pass, pass->next_layer);
+    device->ops->gather(device, &(op_gather){pass->normed, pass->residual, pass->wanted,
+                                             pass->n_wanted, row_bytes});
+    device->ops->gather(device,
+                        &(op_gather){pass->residual, pass->normed, {0}, pass->n_wanted, row_bytes});
+    pass->n_active = pass->n_wanted;
+    pass->active_rows = backend_at(pass->rows, pass->n_rows * sizeof(backend_row));
+}
+
+weir_status pass_run_layer(model_pass *pass, weir_error *why)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    if (pass->next_layer + 1 == spec->n_layers && pass->n_wanted < pass->n_rows)
+        keep_wanted_rows(pass);
+    const size_t layer = pass->next_layer++;
+    if (pass->n_active == 0)
+        return WEIR_OK;
+    block_attention(pass, layer);
+    if (spec->layers[layer].n_experts)
+        return settle(pass, block_routed_ffn(pass, layer, why));
+    block_dense_ffn(pass, layer);
+    return WEIR_OK;
+}
+
+static weir_status give_logits(model_pass *pass, pass_logits_sink sink, void *context,
+                               weir_error *why)
+{
+    const model_decoder *decoder = pass->decoder;
+    const size_t vocabulary = decoder->spec.vocabulary;
+    backend *device = pass->device;
+    for (size_t i = 0; i < pass->n_wanted; i++) {
+        if (i % DECODER_LOGIT_ROWS == 0) {
+            const size_t count = size_min(DECODER_LOGIT_ROWS, pass->n_wanted - i);
+            block_norm(pass, decoder->final_norm, i, count);
+            device->ops->matmul(device, &(op_matmul){.in = pass->normed,
+                                                     .n_rows = count,
+                                                     .n_matrices = 1,
+                                                     .matrices = {decoder->head},
+                                                     .out = {pass->logits},
+                                                     .scale = decoder->spec.logit_scale});
+        }
+        device->ops->download(device,
+                              &(op_copy){pass_row(pass->logits, i % DECODER_LOGIT_ROWS, vocabulary),
+                                         pass->host_logits, vocabulary * sizeof(float)});
+        STATUS_TRY(backend_finish(device, why));
+        if (!sink(context, (size_t)pass->host_wanted[i], pass->host_logits))
+            return status_fail(why, WEIR_CANCELLED, "cancelled");
+    }
+    return backend_finish(device, why);
+}
+
+weir_status pass_finish(model_pass *pass, pass_logits_sink sink, void *context, weir_error *why)
+{
+    STATUS_TRY(give_logits(pass, sink, context, why));
+    for (size_t i = pass->n_rows; i-- > 0;) {
+        const model_row *row = &pass->batch[i];
+        if (row->flags & ROW_COMMIT && (size_t)row->position >= row->sequence->length)
+            state_commit(row->sequence, (size_t)row->position + 1);
+    }
+    return WEIR_OK;
+}
+
+/* Once the queue is empty, whatever its ops named may be freed. */
+void pass_abandon(model_pass *pass)
+{
+    backend_finish(pass->device, NULL);
+}

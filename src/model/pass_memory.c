@@ -1,0 +1,100 @@
+/* Lays a pass out in one block of the back end's memory and one of the host's. */
+#include "base/size.h"
+#include "model/blocks.h"
+
+typedef struct {
+    model_pass *pass; /* whose blocks are NULL while only measuring */
+    size_t device_bytes, host_bytes;
+} layout;
+
+static backend_ref on_device(layout *at, size_t count, size_t size)
+{
+    const backend_ref ref = {at->pass->device_block, at->device_bytes};
+    at->device_bytes += size_round_up(count * size, MEM_ALIGNMENT);
+    return ref;
+}
+
+static void *on_host(layout *at, size_t count, size_t size)
+{
+    void *piece = at->pass->host_block ? at->pass->host_block + at->host_bytes : NULL;
+    at->host_bytes += size_round_up(count * size, MEM_ALIGNMENT);
+    return piece;
+}
+
+static layout lay_out(model_pass *pass, const model_spec *spec)
+{
+    size_t q_width = 0, kv_width = 0, n_experts = 0, n_chosen = 0;
+    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
+        q_width = size_max(q_width, layer->heads.n_heads * layer->heads.head_dim);
+        kv_width = size_max(kv_width, layer->heads.n_kv_heads * layer->heads.head_dim);
+        n_experts = size_max(n_experts, layer->n_experts);
+        n_chosen = size_max(n_chosen, layer->n_chosen);
+    }
+    const size_t n = pass->capacity, slice = size_min(n, DECODER_SLICE);
+    const size_t hidden = spec->hidden, head_dim = spec->layers[0].heads.head_dim;
+    layout at = {.pass = pass};
+    pass->residual = on_device(&at, n * hidden, sizeof(float));
+    pass->normed = on_device(&at, n * hidden, sizeof(float));
+    pass->rows = on_device(&at, 2 * n, sizeof(backend_row));
+    pass->wanted = on_device(&at, n, sizeof(int32_t));
+    pass->angles = on_device(&at, n * head_dim, sizeof(float));
+    pass->scores = on_device(&at, n * n_experts, sizeof(float));
+    pass->choices = on_device(&at, n * n_chosen, sizeof(backend_choice));
+    pass->sums = on_device(&at, n_experts ? n * hidden : 0, sizeof(int64_t));
+
+    /* The logits come when the layers are done, so they take the heads' place. */
+    layout after_layers = at;
+    pass->logits =
+        on_device(&after_layers, size_min(n, DECODER_LOGIT_ROWS) * spec->vocabulary, sizeof(float));
+    pass->q = on_device(&at, slice * q_width, sizeof(float));
+    pass->k = on_device(&at, slice * kv_width, sizeof(float));
+    pass->v = on_device(&at, slice * kv_width, sizeof(float));
+    pass->mixed = on_device(&at, slice * q_width, sizeof(float));
+    at.device_bytes = size_max(at.device_bytes, after_layers.device_bytes);
+
+    pass->batch = on_host(&at, n, sizeof(model_row));
+    pass->host_rows = on_host(&at, 2 * n, sizeof(backend_row));
+    pass->host_wanted = on_host(&at, n, sizeof(int32_t));
+    pass->host_inputs = on_host(&at, PASS_INPUT_ROWS * (hidden + head_dim), sizeof(float));
+    pass->embedding_row = on_host(&at, hidden, sizeof(float));
+    pass->by_row = on_host(&at, n * n_chosen, sizeof(backend_choice));
+    pass->by_expert = on_host(&at, n * n_chosen, sizeof(backend_choice));
+    pass->expert_starts = on_host(&at, n_experts + 1, sizeof(size_t));
+    pass->host_logits = on_host(&at, spec->vocabulary, sizeof(float));
+    return at;
+}
+
+size_t pass_bytes(const model_spec *spec, size_t capacity)
+{
+    model_pass pass = {.capacity = capacity};
+    const layout size = lay_out(&pass, spec);
+    return mem_cost(sizeof pass) + mem_cost(size.device_bytes) + mem_cost(size.host_bytes);
+}
+
+weir_status pass_open(model_pass **out, const model_decoder *decoder, weir_error *why)
+{
+    model_pass *pass = mem_alloc(decoder->budget, 1, sizeof *pass);
+    if (!pass)
+        return status_no_memory(why, "a forward pass");
+    *pass = (model_pass){
+        .decoder = decoder, .device = decoder->device, .capacity = decoder->plan.chunk};
+    const layout size = lay_out(pass, &decoder->spec);
+    pass->device_block = pass->device->ops->allocate(pass->device, size.device_bytes);
+    pass->host_block = mem_alloc(decoder->budget, size.host_bytes, 1);
+    if (!pass->device_block || !pass->host_block) {
+        pass_close(pass);
+        return status_no_memory(why, "a forward pass");
+    }
+    lay_out(pass, &decoder->spec);
+    *out = pass;
+    return WEIR_OK;
+}
+
+void pass_close(model_pass *pass)
+{
+    if (!pass)
+        return;
+    pass->device->ops->release(pass->device, pass->device_block);
+    mem_free(pass->host_block);
+    mem_free(pass);
+}

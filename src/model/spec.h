@@ -1,0 +1,90 @@
+/* A model as a value: its sizes, what each layer is made of, and what its tensors are called. */
+#pragma once
+
+#include "backend/backend.h"
+
+enum {
+    SPEC_MAX_LAYERS = 512,
+    SPEC_MAX_WIDTH = 1 << 18,
+    SPEC_MAX_HEADS = 1024,
+    SPEC_MAX_HEAD_DIM = 1024,
+    SPEC_MAX_EXPERTS = 4096,
+    SPEC_MAX_TOKENS = 1 << 24, /* in a vocabulary, and in a context */
+};
+
+typedef enum { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN } rope_scaling;
+
+typedef struct {
+    rope_scaling scaling;
+    float theta, factor;
+    size_t original_context;
+    float low_frequency_factor, high_frequency_factor; /* llama3 */
+    float beta_fast, beta_slow;                        /* YaRN */
+    bool truncate;                                     /* YaRN: ramp between whole dimensions */
+    float magnitude;                                   /* multiplies the cosines and sines */
+    bool has_divisors; /* TENSOR_ROPE_DIVISORS scales each frequency */
+} rope_spec;
+
+/* x += residual_scale * attention(norm(x)); x += residual_scale * ffn(norm(x)) */
+typedef struct {
+    backend_heads heads;
+    bool qkv_bias, output_bias, head_norms;
+
+    size_t ffn_width;           /* of the dense FFN, or of each expert */
+    bool ffn_bias;              /* dense only */
+    size_t n_experts, n_chosen; /* 0 experts makes the FFN dense */
+    bool renormalise;           /* the chosen experts' weights add up to 1 */
+} layer_spec;
+
+typedef enum {
+    TENSOR_END, /* closes a table of names */
+    TENSOR_EMBEDDING,
+    TENSOR_FINAL_NORM,
+    TENSOR_HEAD,
+    TENSOR_ROPE_DIVISORS,
+    TENSOR_ATTENTION_NORM,
+    TENSOR_Q,
+    TENSOR_K,
+    TENSOR_V,
+    TENSOR_ATTENTION_OUTPUT,
+    TENSOR_Q_NORM,
+    TENSOR_K_NORM,
+    TENSOR_FFN_NORM,
+    TENSOR_GATE,
+    TENSOR_UP,
+    TENSOR_DOWN,
+    TENSOR_ROUTER,
+    TENSOR_EXPERT_GATE,
+    TENSOR_EXPERT_UP,
+    TENSOR_EXPERT_DOWN,
+} tensor_role;
+
+typedef enum {
+    VIEW_WHOLE,
+    VIEW_INTERLEAVED, /* each head's rows are stored as RoPE pairs (0, 1), (2, 3), ... */
+    VIEW_FIRST_HALF,  /* of the rows */
+    VIEW_SECOND_HALF,
+} tensor_view;
+
+/* '#' stands for the layer and '@' for the expert. Without '@', experts are stacked in one tensor.
+ * A bias is named as its matrix is, with "bias" for "weight". Of a role's names, the first that
+ * the checkpoint has is used. */
+typedef struct {
+    tensor_role role;
+    tensor_view view;
+    const char *name;
+} tensor_name;
+
+typedef struct {
+    const char *family;
+    const tensor_name *names[2]; /* the family's own, which come first and may be NULL; the usual */
+
+    size_t hidden, vocabulary /* 0: as the embedding has it */, trained_context;
+    bool tied_head; /* the embedding serves if there is no head */
+    float epsilon;
+    float embedding_scale, attention_scale, residual_scale, logit_scale;
+    rope_spec rope;
+
+    size_t n_layers;
+    layer_spec layers[SPEC_MAX_LAYERS];
+} model_spec;
