@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(weir VERSION 0.1.0 LANGUAGES C)
 
-option(WEIR_TESTS "Build the tests and benchmarks" OFF)
+option(WEIR_TESTS "Build the tests" OFF)
 option(WEIR_WERROR "Treat warnings as errors" OFF)
 option(WEIR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
@@ -32,14 +32,37 @@ pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf
 pkg_check_modules(PROGRAM_DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libedit)
 pkg_check_modules(URING IMPORTED_TARGET liburing)
 
+include(cmake/kernels.cmake)
+
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-add_library(weir_static STATIC ${library_sources})
-set_target_properties(weir_static PROPERTIES OUTPUT_NAME weir)
-target_link_libraries(weir_static PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
+list(FILTER library_sources EXCLUDE REGEX "/src/backend/cpu/(portable|vector)/")
+add_library(weir_objects OBJECT ${library_sources})
+target_link_libraries(weir_objects PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
+if(URING_FOUND)
+  target_compile_definitions(weir_objects PRIVATE WEIR_HAS_URING)
+  target_link_libraries(weir_objects PUBLIC PkgConfig::URING)
+endif()
+
+add_library(weir_static STATIC ${kernel_objects})
+add_library(weir_shared SHARED ${kernel_objects})
+target_link_libraries(weir_static PUBLIC weir_objects)
+target_link_libraries(weir_shared PRIVATE weir_objects)
+set_target_properties(weir_static weir_shared PROPERTIES OUTPUT_NAME weir
+                                                         SOVERSION ${PROJECT_VERSION_MAJOR})
 
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS app/*.c)
-if(program_sources)
-  add_executable(weir ${program_sources})
-  target_include_directories(weir PRIVATE app)
-  target_link_libraries(weir PRIVATE weir_static PkgConfig::PROGRAM_DEPS)
+add_executable(weir ${program_sources})
+target_include_directories(weir PRIVATE app)
+target_link_libraries(weir PRIVATE weir_static PkgConfig::PROGRAM_DEPS)
+
+add_executable(weir_example examples/ask.c)
+set_target_properties(weir_example PROPERTIES OUTPUT_NAME ask)
+target_link_libraries(weir_example PRIVATE weir_shared)
+
+if(WEIR_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
 endif()
+
+add_executable(bench_kernels EXCLUDE_FROM_ALL bench/kernels.c)
+target_link_libraries(bench_kernels PRIVATE weir_static)

@@ -112,11 +112,8 @@ typedef struct {
 WEIR_API weir_status weir_model_open(const char *path, const weir_options *options,
                                      weir_model **out, weir_error *error);
 
-/* Close a model's sequences and free its results first. NULL is allowed. */
+/* Close a model's sequences, and free what its tokenizer returned, first. NULL is allowed. */
 WEIR_API void weir_model_close(weir_model *model);
-
-/* Says, from headers alone, whether the files are complete and hold a model that Weir runs. */
-WEIR_API weir_status weir_model_probe(const char *path, weir_error *error);
 
 /* The model's own tokenizer, which closes with the model. Fails if the files hold none that Weir
  * reads; such a model still runs on ids. */
@@ -126,15 +123,17 @@ WEIR_API weir_status weir_model_tokenizer(weir_model *model, weir_tokenizer **ou
 typedef struct {
     size_t size;
     const char *family;
-    const char *cpu_tier;
     int32_t vocabulary; /* logits per token */
+    int32_t trained_context;
+    uint64_t resident_bytes; /* weights that stay in memory, routed experts aside */
+    uint64_t routed_bytes;   /* all routed experts */
+    /* The rest is known only of an open model. */
+    const char *cpu_tier;
     int32_t context;
     int32_t chunk;
     int32_t threads;
     bool streams_experts;
     uint64_t memory_bytes;
-    uint64_t resident_bytes; /* weights that stay in memory, routed experts aside */
-    uint64_t routed_bytes;   /* all routed experts */
     uint64_t expert_cache_bytes;
     /* Totals since the model opened. A lookup is one expert wanted by one layer of one pass. */
     uint64_t passes, expert_lookups, expert_hits, disk_bytes;
@@ -145,6 +144,10 @@ typedef struct {
     }
 
 WEIR_API void weir_model_describe(const weir_model *model, weir_model_info *info);
+
+/* Says, from headers alone, whether the files are complete and hold a model that Weir runs. `info`
+ * may be NULL. */
+WEIR_API weir_status weir_model_probe(const char *path, weir_model_info *info, weir_error *error);
 
 /* ---- Sequences ---- */
 

@@ -1,0 +1,109 @@
+#include <inttypes.h>
+
+#include "cli/commands.h"
+#include "cli/loaded.h"
+
+/* Long enough to cross a page of keys in any vocabulary. */
+static const char default_prompt[] =
+    "A weir is a low wall built across a river. It holds the water back until the level reaches "
+    "its crest, and then lets a steady sheet flow over the top. Millers used weirs to feed their "
+    "wheels, and engineers still use them to measure flow: double the depth above the crest, and "
+    "about 2.83 times as much water passes. Fish need a ladder beside one to swim upstream.";
+
+typedef struct {
+    const cli_args *args;
+    json_object *arms;
+    bool ok;
+} report;
+
+static json_object *arm_to_json(const weir_check_arm *arm)
+{
+    json_object *out = json_object_new_object();
+    json_object_object_add(out, "name", json_object_new_string(arm->name));
+    if (arm->skipped) {
+        json_object_object_add(out, "skipped", json_object_new_string(arm->skipped));
+        return out;
+    }
+    json_object_object_add(out, "differing_logits", json_object_new_uint64(arm->differing_logits));
+    json_object_object_add(out, "max_relative_gap", output_number(arm->max_relative_gap));
+    json_object_object_add(out, "argmax_flips", json_object_new_uint64(arm->argmax_flips));
+    json_object_object_add(out, "not_finite", json_object_new_uint64(arm->not_finite));
+    return out;
+}
+
+static void take_arm(void *context, const weir_check_arm *arm)
+{
+    report *r = context;
+    const float tolerance = r->args->tolerance;
+    const bool passed = !arm->not_finite && (tolerance > 0 ? arm->max_relative_gap <= tolerance
+                                                           : arm->differing_logits == 0);
+    r->ok &= passed;
+    json_object_array_add(r->arms, arm_to_json(arm));
+    if (r->args->json)
+        return;
+    if (json_count(r->arms) == 1)
+        printf("%-20s %16s %12s %12s\n", "arm", "differing logits", "worst gap", "argmax flips");
+    if (arm->skipped)
+        printf("%-20s skipped: %s\n", arm->name, arm->skipped);
+    else
+        printf("%-20s %16" PRIu64 " %12.3g %12" PRIu64 "  %s\n", arm->name, arm->differing_logits,
+               arm->max_relative_gap, arm->argmax_flips,
+               passed            ? "ok"
+               : arm->not_finite ? "FAILED: not finite"
+                                 : "FAILED");
+    fflush(stdout);
+}
+
+static int run(const cli_args *args)
+{
+    if (args->ids_file && args->prompt)
+        return args_usage_error("check", "give either a PROMPT or --ids");
+    weir_error why;
+    file_path path;
+    int32_t *tokens = NULL;
+    report r = {args, json_object_new_array(), true};
+    weir_check_request request = WEIR_CHECK_REQUEST_INIT;
+    weir_status status = loaded_locate(args, &path, &why);
+    if (status == WEIR_OK)
+        status = weir_model_probe(path.text, NULL, &why);
+    if (status == WEIR_OK)
+        status = loaded_read_tokens(args, path.text, args->prompt ? args->prompt : default_prompt,
+                                    &tokens, &request.n_tokens, &why);
+    request.tokens = tokens;
+    request.split = (size_t)args->split;
+    request.inject_fault = args->inject_fault;
+    request.on_arm = take_arm;
+    request.context = &r;
+    if (status == WEIR_OK)
+        status = weir_check(path.text, &args->load, &request, &why);
+    if (status == WEIR_OK && args->json) {
+        json_object *out = json_object_new_object();
+        json_object_object_add(out, "ok", json_object_new_boolean(r.ok));
+        json_object_object_add(out, "tokens", json_object_new_uint64(request.n_tokens));
+        json_object_object_add(out, "arms", json_object_get(r.arms));
+        output_json(out);
+    } else if (status == WEIR_OK && r.ok) {
+        printf("Every arm agrees with one prefill of %zu tokens.\n", request.n_tokens);
+    }
+    if (status == WEIR_OK && !r.ok)
+        status = status_fail(&why, WEIR_NUMERIC, "%s: the check failed; %s", path.text,
+                             args->inject_fault
+                                 ? "--inject-fault should make it"
+                                 : "logits that are not finite mean damaged weights, and differing "
+                                   "ones a fault in Weir or in this machine");
+    json_object_put(r.arms);
+    weir_free(tokens);
+    return output_finish(status, &why);
+}
+
+const cli_command command_check = {
+    .name = "check",
+    .operands = OPERANDS_MODEL_PROMPT,
+    .groups = GROUP_LOAD | GROUP_IDS | GROUP_CHECK | GROUP_HUB | GROUP_JSON,
+    .summary = "run a model against itself along every path",
+    .details =
+        "Compares the logits of one prefill with those of every other path: token by token,\n"
+        "odd chunks, one thread, each CPU tier, and an empty expert cache. Fails on any\n"
+        "differing bit, and on any logit that is not finite.\n",
+    .run = run,
+};

@@ -1,0 +1,97 @@
+#include "cli/lines.h"
+
+#include <errno.h>
+#include <locale.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static char *first_prompt(EditLine *editor)
+{
+    (void)editor;
+    return "> ";
+}
+
+static char *later_prompt(EditLine *editor)
+{
+    (void)editor;
+    return ". ";
+}
+
+void lines_open(line_reader *reader)
+{
+    *reader = (line_reader){0};
+    if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
+        return;
+    /* The model wants UTF-8, and libedit drops what the locale cannot represent. */
+    if (!setlocale(LC_CTYPE, "") || MB_CUR_MAX == 1)
+        setlocale(LC_CTYPE, "C.UTF-8");
+    reader->history = history_init();
+    reader->editor = reader->history ? el_init("weir", stdin, stdout, stderr) : NULL;
+    if (!reader->editor)
+        return;
+    HistEvent event;
+    history(reader->history, &event, H_SETSIZE, 1000);
+    el_set(reader->editor, EL_EDITOR, "emacs");
+    el_set(reader->editor, EL_SIGNAL, 1);
+    el_set(reader->editor, EL_HIST, history, reader->history);
+}
+
+void lines_close(line_reader *reader)
+{
+    if (reader->editor)
+        el_end(reader->editor);
+    if (reader->history)
+        history_end(reader->history);
+    free(reader->plain);
+}
+
+static const char *next_line(line_reader *reader, bool first)
+{
+    errno = 0;
+    if (!reader->editor)
+        return getline(&reader->plain, &reader->plain_capacity, stdin) < 0 ? NULL : reader->plain;
+    int count;
+    el_set(reader->editor, EL_PROMPT, first ? first_prompt : later_prompt);
+    return el_gets(reader->editor, &count);
+}
+
+static bool more_was_pasted(const line_reader *reader)
+{
+    if (!reader->editor)
+        return false;
+    el_set(reader->editor, EL_PREP_TERM, 1); /* or a last line with no end would not count */
+    const bool more = poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0) > 0;
+    el_set(reader->editor, EL_PREP_TERM, 0);
+    return more;
+}
+
+bool lines_read(line_reader *reader, strbuf *out)
+{
+    strbuf_truncate(out, 0);
+    for (bool first = true, more = true; more; first = false) {
+        const char *line = next_line(reader, first);
+        if (!line) {
+            const bool interrupted = errno == EINTR && reader->editor;
+            if (reader->editor)
+                putchar('\n');
+            if (interrupted)
+                strbuf_truncate(out, 0);
+            return interrupted || out->length > 0;
+        }
+        line += strncmp(line, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+        size_t length = strlen(line);
+        while (length > 0 && (line[length - 1] == '\n' || line[length - 1] == '\r'))
+            length--;
+        const bool pasted = more_was_pasted(reader);
+        const bool continued = !pasted && length > 0 && line[length - 1] == '\\';
+        more = pasted || continued;
+        strbuf_append(out, line, length - continued);
+        strbuf_append(out, "\n", more);
+    }
+    HistEvent event;
+    if (reader->editor && out->length)
+        history(reader->history, &event, H_ENTER, out->bytes);
+    return true;
+}

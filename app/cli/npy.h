@@ -1,0 +1,25 @@
+/* NumPy files of f32 [rows, columns], written or read one row at a time. */
+#pragma once
+
+#include "base/file.h"
+
+/* Start from {0}. */
+typedef struct {
+    FILE *stream;
+    const char *path;
+    file_path partial; /* where a file that is being written lies until it is whole */
+    size_t columns;
+} npy_file;
+
+weir_status npy_create(npy_file *file, const char *path, size_t rows, size_t columns,
+                       weir_error *why);
+weir_status npy_write_row(npy_file *file, const float *row, weir_error *why);
+weir_status npy_commit(npy_file *file, weir_error *why);
+
+/* Refuses any other type or shape. */
+weir_status npy_open(npy_file *file, const char *path, size_t rows, size_t columns,
+                     weir_error *why);
+weir_status npy_read_row(npy_file *file, float *row, weir_error *why);
+
+/* Removes a file that was not committed. */
+void npy_close(npy_file *file);

@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Usage: install-packages.sh build|test|lint...
+#
+# Installs what those steps need and this machine lacks, saying which. It can install only with
+# apt; elsewhere it names what is missing, and stops.
+set -euo pipefail
+
+missing=()
+packages=()
+need() { # WHAT DEBIAN_PACKAGE TEST...
+    local what=$1 package=$2
+    shift 2
+    "$@" >/dev/null 2>&1 && return
+    missing+=("$what")
+    packages+=("$package")
+}
+program() { need "$1" "$2" command -v "$1"; }
+library() { need "$1" "$2" pkg-config --exists "$1"; }
+header() { need "$1" "$2" "${CC:-cc}" -E -include "$1" -x c /dev/null; }
+
+for step in "$@"; do
+    case $step in
+    build)
+        need "a C compiler" build-essential "${CC:-cc}" -E -include stdio.h -x c /dev/null
+        program cmake cmake
+        program pkg-config pkg-config
+        library json-c libjson-c-dev
+        library libpcre2-8 libpcre2-dev
+        library libutf8proc libutf8proc-dev
+        library libxxhash libxxhash-dev
+        library hwloc libhwloc-dev
+        library libcurl libcurl4-openssl-dev
+        library libcrypto libssl-dev
+        library libedit libedit-dev
+        # Optional elsewhere: without it, threads do the reading.
+        if command -v apt-get >/dev/null; then
+            library liburing liburing-dev
+            need "CA certificates" ca-certificates test -s /etc/ssl/certs/ca-certificates.crt
+        fi
+        ;;
+    test)
+        need "Python 3 with venv" python3-venv python3 -c 'import ensurepip'
+        need "GNU time" time env time -f %M true
+        library cmocka libcmocka-dev
+        header simde/simde-features.h libsimde-dev
+        ;;
+    lint)
+        program clang-format clang-format
+        program clang-tidy clang-tidy
+        ;;
+    *)
+        echo "usage: $0 build|test|lint..." >&2
+        exit 2
+        ;;
+    esac
+done
+((${#missing[@]})) || exit 0
+
+if ! command -v apt-get >/dev/null; then
+    printf 'Install these with their development files, then try again:\n' >&2
+    printf '  %s\n' "${missing[@]}" >&2
+    exit 1
+fi
+echo "Installing missing packages: ${packages[*]}" >&2
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null

@@ -1,0 +1,186 @@
+/* The loop that samples a reply and turns it into text. */
+#include <string.h>
+
+#include "base/clock.h"
+#include "engine/model.h"
+#include "text/stream.h"
+
+typedef struct {
+    weir_sequence *sequence;
+    weir_generation settings;
+    text_tokenizer *vocabulary; /* NULL for a model that has none */
+    text_stream stream;
+    size_t n_prompt, n_tokens; /* in sequence->tokens */
+    int32_t sampled;
+    bool strip_space;
+
+    int32_t think_open, think_close; /* -1 if the vocabulary has none */
+    bool thinking;
+    int32_t n_thought;
+} generator;
+
+static bool is_end(const generator *g, int32_t token)
+{
+    const generation_defaults *defaults = &g->sequence->model->defaults;
+    for (size_t i = 0; i < defaults->n_end_tokens; i++)
+        if (defaults->end_tokens[i] == token)
+            return true;
+    return g->vocabulary && tokenizer_is_end(g->vocabulary, token);
+}
+
+static void follow_thinking(generator *g, int32_t token)
+{
+    g->n_thought += g->thinking;
+    if (token == g->think_open || token == g->think_close || is_end(g, token)) {
+        g->thinking = token == g->think_open;
+        g->n_thought = 0;
+    }
+}
+
+static void start_text(generator *g, const int32_t *prompt)
+{
+    g->think_open = g->think_close = -1;
+    if (!g->vocabulary)
+        return;
+    g->think_open = tokenizer_find_added(g->vocabulary, "<think>");
+    g->think_close = tokenizer_find_added(g->vocabulary, "</think>");
+    for (size_t i = 0; i < g->n_prompt; i++)
+        follow_thinking(g, prompt[i]);
+    g->n_thought = 0;
+    /* After a control token a new text starts; after text, the space belongs between words. */
+    g->strip_space = tokenizer_strips_first_space(g->vocabulary) &&
+                     tokenizer_is_special(g->vocabulary, prompt[g->n_prompt - 1]);
+}
+
+static void show_token(generator *g, int32_t token)
+{
+    const bool marks_thought = token == g->think_open || token == g->think_close;
+    size_t length = 0;
+    const char *bytes = g->vocabulary ? tokenizer_bytes(g->vocabulary, token, &length) : NULL;
+    if (!bytes || !length || (tokenizer_is_special(g->vocabulary, token) && !marks_thought))
+        return;
+    const size_t skipped = g->strip_space && bytes[0] == ' ';
+    g->strip_space = false;
+    stream_push(&g->stream, bytes + skipped, length - skipped);
+}
+
+static bool sample(void *context, size_t index, const float *logits)
+{
+    (void)index;
+    generator *g = context;
+    token_sampler *sampler = &g->sequence->model->sampler;
+    const sampler_request request = {&g->settings, g->sequence->tokens, g->n_prompt, g->n_tokens};
+    const bool spent = g->thinking && g->settings.think_budget >= 0 &&
+                       g->n_thought >= g->settings.think_budget &&
+                       (size_t)g->think_close < sampler->vocabulary;
+    g->sampled = spent ? g->think_close : sampler_pick(sampler, &request, logits);
+    return true;
+}
+
+/* Evaluates the tokens that the state lacks, and samples the next. */
+static weir_status advance(generator *g, weir_error *why)
+{
+    weir_sequence *sequence = g->sequence;
+    const size_t held = sequence->state->length;
+    const engine_evaluation work = {sequence->tokens + held, g->n_tokens - held, 1, sample, g, 0};
+    STATUS_TRY(engine_evaluate(sequence, &work, why));
+    if (g->sampled < 0)
+        return status_fail(why, WEIR_NUMERIC,
+                           "%s: the logits are not finite; the weights are probably damaged, so "
+                           "download them again",
+                           sequence->model->source->path);
+    return WEIR_OK;
+}
+
+static weir_status write_reply(generator *g, weir_finish *finish, weir_error *why)
+{
+    const size_t context = g->sequence->model->decoder->plan.context;
+    const size_t most = g->settings.max_tokens < 0 ? SIZE_MAX : (size_t)g->settings.max_tokens;
+    *finish = WEIR_FINISH_LENGTH;
+    while (most > 0) {
+        g->sequence->tokens[g->n_tokens++] = g->sampled;
+        if (!g->settings.ignore_eos && is_end(g, g->sampled)) {
+            *finish = WEIR_FINISH_STOP;
+            break;
+        }
+        follow_thinking(g, g->sampled);
+        show_token(g, g->sampled);
+        if (g->stream.stopped || g->stream.cancelled || g->n_tokens - g->n_prompt == most ||
+            g->n_tokens >= context)
+            break;
+        STATUS_TRY(advance(g, why));
+    }
+    return WEIR_OK;
+}
+
+/* Keeps what the sequence has in common with the prompt, short of its last token, whose logits
+ * are needed. Returns how many tokens that is. */
+static size_t adopt_prompt(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt)
+{
+    size_t common = 0;
+    while (common + 1 < n_prompt && common < sequence->state->length &&
+           sequence->tokens[common] == prompt[common])
+        common++;
+    memmove(sequence->tokens, prompt, n_prompt * sizeof *prompt);
+    return weir_sequence_rewind(sequence, common);
+}
+
+static weir_status run(generator *g, weir_reply *reply, weir_error *why)
+{
+    weir_model_info before = WEIR_MODEL_INFO_INIT, after = WEIR_MODEL_INFO_INIT;
+    const double start = clock_seconds();
+    weir_status status = advance(g, why);
+    const double prefilled = clock_seconds();
+    weir_model_describe(g->sequence->model, &before);
+    if (status == WEIR_OK)
+        status = write_reply(g, &reply->finish, why);
+    weir_model_describe(g->sequence->model, &after);
+    if (!stream_finish(&g->stream) && status == WEIR_OK)
+        status = status_no_memory(why, "the reply");
+
+    if (g->stream.stopped)
+        reply->finish = WEIR_FINISH_STOP;
+    else if (g->stream.cancelled || status == WEIR_CANCELLED)
+        reply->finish = WEIR_FINISH_CANCELLED;
+    reply->tokens = g->sequence->tokens + g->n_prompt;
+    reply->n_tokens = g->n_tokens - g->n_prompt;
+    reply->prefill_seconds = prefilled - start;
+    reply->decode_seconds = clock_seconds() - prefilled;
+    reply->passes = after.passes - before.passes;
+    reply->expert_lookups = after.expert_lookups - before.expert_lookups;
+    reply->expert_hits = after.expert_hits - before.expert_hits;
+    reply->disk_bytes = after.disk_bytes - before.disk_bytes;
+    return status == WEIR_CANCELLED ? WEIR_OK : status;
+}
+
+weir_status weir_generate(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt,
+                          const weir_generation *generation, weir_reply *reply, weir_error *error)
+{
+    weir_model *model = sequence->model;
+    generator g = {.sequence = sequence,
+                   .settings = WEIR_GENERATION_INIT,
+                   .vocabulary = model->text ? model->text->vocabulary : NULL,
+                   .n_prompt = n_prompt,
+                   .n_tokens = n_prompt};
+    engine_copy_sized(&g.settings, generation);
+    STATUS_TRY(defaults_apply(&model->defaults, &g.settings, error));
+    if (n_prompt == 0)
+        return status_fail(error, WEIR_BAD_ARGUMENT, "the prompt is empty; give some text");
+    STATUS_TRY(engine_check_tokens(model, prompt, n_prompt, n_prompt, error));
+    if (!g.vocabulary && g.settings.n_stops)
+        return status_fail(error, model->text_status, "stop strings need a tokenizer: %s",
+                           model->text_error.message);
+    g.stream = (text_stream){.held.budget = &model->budget,
+                             .stops = g.settings.stops,
+                             .n_stops = g.settings.n_stops,
+                             .sink = g.settings.on_text,
+                             .context = g.settings.context};
+    start_text(&g, prompt);
+
+    weir_reply result = WEIR_REPLY_INIT;
+    result.cached_tokens = adopt_prompt(sequence, prompt, n_prompt);
+    const weir_status status = run(&g, &result, error);
+    if (reply)
+        engine_copy_sized(reply, &result);
+    return status;
+}

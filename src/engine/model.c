@@ -1,0 +1,242 @@
+#include "engine/model.h"
+
+#include <string.h>
+
+#include "base/read_queue.h"
+#include "base/size.h"
+#include "base/system.h"
+
+/* For what the budget does not see: code not yet paged in, the heap's slack, a request's JSON. */
+#define UNSEEN_BYTES (4 * MIB)
+/* For rendering and tokenizing a prompt. */
+#define TEXT_BYTES (2 * MIB)
+enum { TEXT_BYTES_PER_TOKEN = 64, MAX_THREADS = 1024 };
+
+void engine_copy_sized(void *to, const void *from)
+{
+    if (!from)
+        return;
+    const size_t size = *(size_t *)to;
+    memcpy(to, from, size_min(size, *(const size_t *)from));
+    *(size_t *)to = size;
+}
+
+static bool is_unset_or(const char *value, const char *name)
+{
+    return !value || strcmp(value, name) == 0;
+}
+
+static weir_status choose_tier(const char *cap, cpu_tier *out, weir_error *why)
+{
+    cpu_tier tier = CPU_TIER_COUNT - 1;
+    while (tier > CPU_PORTABLE && !is_unset_or(cap, cpu_tier_name(tier)))
+        tier--;
+    if (!is_unset_or(cap, cpu_tier_name(tier)))
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "there is no CPU tier '%s'; use portable, avx2, avx512 or neon", cap);
+    if (cap && tier == CPU_NEON)
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "this build has no neon kernels; leave --cpu-tier out");
+    while (!cpu_tier_present(tier))
+        tier--;
+    *out = tier;
+    return WEIR_OK;
+}
+
+static weir_status check_options(const weir_options *options, weir_error *why)
+{
+    if (!is_unset_or(options->device, "auto") && !is_unset_or(options->device, "cpu"))
+        return status_fail(why, WEIR_UNSUPPORTED, "this build has no device '%s'; use --device cpu",
+                           options->device);
+    /* The CPU's own float units give the bits of `fast`. */
+    if (!is_unset_or(options->precision, "fast") && !is_unset_or(options->precision, "f32") &&
+        !is_unset_or(options->precision, "native"))
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "there is no precision '%s'; use fast, f32 or native",
+                           options->precision);
+    if (options->context < 0 || options->context > SPEC_MAX_TOKENS || options->chunk < 0 ||
+        options->threads < 0 || options->threads > MAX_THREADS || options->reserved_bytes >> 60)
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "context %d, chunk %d, threads %d or the reserved bytes are out of "
+                           "range; use 0 for a default",
+                           options->context, options->chunk, options->threads);
+    return WEIR_OK;
+}
+
+static weir_status open_files(weir_model *model, const char *path, const file_faults *faults,
+                              weir_error *why)
+{
+    STATUS_TRY(
+        checkpoint_open(&model->source, &model->budget, path, CHECKPOINT_WEIGHTS, faults, why));
+    STATUS_TRY(decoder_open(&model->decoder, &model->budget, model->source, why));
+    STATUS_TRY(defaults_read(model->source, &model->defaults, why));
+    model->text_status =
+        engine_text_open(&model->text, &model->budget, model->source, &model->text_error);
+    checkpoint_drop_arrays(model->source);
+    if (model->text_status == WEIR_NO_MEMORY)
+        return status_fail(why, WEIR_NO_MEMORY, "%s", model->text_error.message);
+    return WEIR_OK;
+}
+
+static weir_status open_device(weir_model *model, const weir_options *options,
+                               const engine_seams *seams, weir_error *why)
+{
+    const size_t n_threads = options->threads ? (size_t)options->threads : system_cores();
+    STATUS_TRY(team_open(&model->team, &model->budget, n_threads, why));
+    const cpu_options cpu = {model->team, model->tier,
+                             options->precision && !strcmp(options->precision, "f32")};
+    STATUS_TRY(cpu_open(&model->device, &model->budget, &cpu, why));
+    if (seams->wrap_backend)
+        model->device = seams->wrap_backend(model->device);
+    return WEIR_OK;
+}
+
+static size_t working_bytes(const void *context, size_t tokens, size_t chunk)
+{
+    const weir_model *model = context;
+    return decoder_working_bytes(model->decoder, tokens, chunk) +
+           sampler_bytes(model->decoder->spec.vocabulary) + TEXT_BYTES +
+           tokens * TEXT_BYTES_PER_TOKEN;
+}
+
+/* What the process holds by now is measured, not estimated. The budget gets the rest. */
+static weir_status make_plan(weir_model *model, const weir_options *options, size_t earlier_peak,
+                             store_plan *plan, weir_error *why)
+{
+    const size_t n_threads = team_size(model->team);
+    const size_t resident = system_resident_bytes(), peak = system_peak_resident_bytes();
+    const size_t outside = resident + UNSEEN_BYTES + options->reserved_bytes +
+                           (n_threads + READ_QUEUE_THREADS) * SYSTEM_STACK_IN_USE;
+    model->ceiling = options->memory_bytes ? size_min(options->memory_bytes, SIZE_MAX / 4)
+                                           : system_default_ceiling();
+    plan_input input = {
+        .ceiling = model->ceiling,
+        .taken = outside,
+        .peak = peak > earlier_peak ? peak : 0,
+        .working_bytes = working_bytes,
+        .model = model,
+        .context = (size_t)options->context,
+        .chunk = (size_t)options->chunk,
+        .cache_limit = options->expert_cache_bytes,
+    };
+    decoder_cost(model->decoder, model->device, n_threads, &input);
+    STATUS_TRY(plan_make(&input, plan, why));
+    model->budget.limit = model->budget.used + model->ceiling - outside;
+    return WEIR_OK;
+}
+
+static weir_status load(weir_model *model, const char *path, const weir_options *options,
+                        const engine_seams *seams, weir_error *why)
+{
+    const size_t earlier_peak = system_peak_resident_bytes();
+    store_plan plan;
+    STATUS_TRY(check_options(options, why));
+    STATUS_TRY(choose_tier(options->cpu_tier, &model->tier, why));
+    STATUS_TRY(open_files(model, path, seams->files, why));
+    STATUS_TRY(open_device(model, options, seams, why));
+    STATUS_TRY(make_plan(model, options, earlier_peak, &plan, why));
+    resident_loader loader = {.device = model->device,
+                              .team = model->team,
+                              .budget = &model->budget,
+                              .progress = model->progress,
+                              .progress_context = model->progress_context};
+    STATUS_TRY(decoder_load(model->decoder, &plan, &loader, why));
+    STATUS_TRY(pass_open(&model->pass, model->decoder, why));
+    return sampler_init(&model->sampler, &model->budget, model->decoder->spec.vocabulary, why);
+}
+
+weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,
+                        weir_model **out, weir_error *why)
+{
+    weir_options settings = WEIR_OPTIONS_INIT;
+    engine_copy_sized(&settings, options);
+    weir_model *model = mem_alloc(NULL, 1, sizeof *model);
+    if (!model)
+        return status_no_memory(why, path);
+    model->budget.limit = SIZE_MAX / 2; /* until the headers say what the ceiling must hold */
+    model->budget.fail_countdown = seams->failing_allocation;
+    model->progress = settings.progress;
+    model->progress_context = settings.progress_context;
+    const weir_status status = load(model, path, &settings, seams, why);
+    if (status == WEIR_OK)
+        *out = model;
+    else
+        weir_model_close(model);
+    return status;
+}
+
+weir_status weir_model_open(const char *path, const weir_options *options, weir_model **out,
+                            weir_error *error)
+{
+    return engine_open(path, options, &(engine_seams){0}, out, error);
+}
+
+void weir_model_close(weir_model *model)
+{
+    if (!model)
+        return;
+    sampler_free(&model->sampler);
+    pass_close(model->pass);
+    decoder_close(model->decoder);
+    if (model->device)
+        model->device->ops->close(model->device);
+    team_close(model->team);
+    weir_tokenizer_close(model->text);
+    checkpoint_close(model->source);
+    mem_free(model);
+}
+
+weir_status weir_model_tokenizer(weir_model *model, weir_tokenizer **out, weir_error *error)
+{
+    if (!model->text)
+        return status_fail(error, model->text_status, "%s", model->text_error.message);
+    *out = model->text;
+    return WEIR_OK;
+}
+
+static weir_model_info describe_headers(const model_decoder *decoder)
+{
+    const expert_sources sources = decoder_expert_sources(decoder);
+    return (weir_model_info){.size = sizeof(weir_model_info),
+                             .family = decoder->spec.family,
+                             .vocabulary = (int32_t)decoder->spec.vocabulary,
+                             .trained_context = (int32_t)decoder->spec.trained_context,
+                             .resident_bytes = decoder_resident_bytes(decoder),
+                             .routed_bytes = experts_routed_bytes(&sources)};
+}
+
+weir_status weir_model_probe(const char *path, weir_model_info *info, weir_error *error)
+{
+    checkpoint *source;
+    model_decoder *decoder = NULL;
+    STATUS_TRY(checkpoint_open(&source, NULL, path, CHECKPOINT_WEIGHTS, NULL, error));
+    const weir_status status = decoder_open(&decoder, NULL, source, error);
+    if (status == WEIR_OK && info) {
+        const weir_model_info all = describe_headers(decoder);
+        engine_copy_sized(info, &all);
+    }
+    decoder_close(decoder);
+    checkpoint_close(source);
+    return status;
+}
+
+void weir_model_describe(const weir_model *model, weir_model_info *info)
+{
+    const model_decoder *decoder = model->decoder;
+    weir_model_info all = describe_headers(decoder);
+    all.cpu_tier = cpu_tier_name(model->tier);
+    all.context = (int32_t)decoder->plan.context;
+    all.chunk = (int32_t)decoder->plan.chunk;
+    all.threads = (int32_t)team_size(model->team);
+    all.streams_experts = decoder->plan.streams;
+    all.memory_bytes = model->ceiling;
+    all.expert_cache_bytes = size_min(decoder->plan.cache_bytes, all.routed_bytes);
+    all.passes = model->passes;
+    if (decoder->experts) {
+        const expert_counts counts = experts_counts(decoder->experts);
+        all.expert_lookups = counts.lookups;
+        all.expert_hits = counts.hits;
+        all.disk_bytes = counts.disk_bytes;
+    }
+    engine_copy_sized(info, &all);
+}

@@ -1,0 +1,64 @@
+/* The public model and sequence handles. */
+#pragma once
+
+#include "backend/cpu/cpu.h"
+#include "engine/defaults.h"
+#include "engine/sampler.h"
+#include "engine/text.h"
+#include "model/pass.h"
+
+struct weir_model {
+    mem_budget budget;
+    weir_progress progress;
+    void *progress_context;
+    size_t ceiling;
+    cpu_tier tier;
+
+    checkpoint *source;
+    model_decoder *decoder;
+    generation_defaults defaults;
+    weir_tokenizer *text; /* if NULL, the next two say why */
+    weir_status text_status;
+    weir_error text_error;
+
+    thread_team *team;
+    backend *device;
+    model_pass *pass;
+    token_sampler sampler;
+    uint64_t passes;
+};
+
+struct weir_sequence {
+    weir_model *model;
+    sequence_state *state;
+    int32_t tokens[]; /* [context + 1]: those evaluated, and a last one that may only be sampled */
+};
+
+/* Where tests reach under the public interface. */
+typedef struct {
+    const file_faults *files;
+    long failing_allocation;                /* counted from 1; 0 for none */
+    backend *(*wrap_backend)(backend *cpu); /* the wrapper closes what it wraps */
+} engine_seams;
+
+weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,
+                        weir_model **out, weir_error *why);
+
+/* Refuses tokens outside the vocabulary, and a total length past the context. */
+weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, size_t n_tokens,
+                                size_t total, weir_error *why);
+
+typedef struct {
+    const int32_t *tokens;
+    size_t n_tokens, n_logits;
+    weir_logits_sink sink;
+    void *context;
+    unsigned row_flags; /* added to every row */
+} engine_evaluation;
+
+weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work,
+                            weir_error *why);
+
+/* Public structs start with their size, so that a caller built against another release works:
+ * this copies the part that both sides know, and leaves `to` its own size. `from` may be NULL. */
+void engine_copy_sized(void *to, const void *from);

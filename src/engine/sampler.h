@@ -1,0 +1,34 @@
+/* Picks the next token. The steps and their order are transformers': penalties, temperature,
+ * top-k, top-p, min-p. The draw depends only on the seed and the position. */
+#pragma once
+
+#include "base/mem.h"
+#include "base/status.h"
+
+typedef struct {
+    float logit;
+    int32_t token;
+} sampler_candidate;
+
+typedef struct {
+    size_t vocabulary;
+    float *logits;                 /* [vocabulary], after the penalties */
+    sampler_candidate *candidates; /* [vocabulary] */
+} token_sampler;
+
+size_t sampler_bytes(size_t vocabulary);
+weir_status sampler_init(token_sampler *sampler, mem_budget *budget, size_t vocabulary,
+                         weir_error *why);
+void sampler_free(token_sampler *sampler);
+
+typedef struct {
+    const weir_generation *settings; /* with no negative "take the model's" value left */
+    const int32_t *tokens;           /* the prompt, then the reply so far */
+    size_t n_prompt, n_tokens;
+} sampler_request;
+
+/* Returns -1 if a logit is not finite. */
+int32_t sampler_pick(token_sampler *sampler, const sampler_request *request, const float *logits);
+
+/* The first of the highest logits, or -1 if one is not finite. */
+int32_t sampler_argmax(const float *logits, size_t n);

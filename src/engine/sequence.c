@@ -1,0 +1,127 @@
+#include <string.h>
+
+#include "base/size.h"
+#include "engine/model.h"
+
+weir_status weir_sequence_open(weir_model *model, weir_sequence **out, weir_error *error)
+{
+    const size_t capacity = model->decoder->plan.context + 1;
+    weir_sequence *sequence =
+        mem_alloc(&model->budget, 1, sizeof *sequence + capacity * sizeof(int32_t));
+    if (!sequence)
+        return status_no_memory(error, "a sequence");
+    sequence->model = model;
+    const weir_status status = state_open(&sequence->state, model->decoder, error);
+    if (status == WEIR_OK)
+        *out = sequence;
+    else
+        mem_free(sequence);
+    return status;
+}
+
+void weir_sequence_close(weir_sequence *sequence)
+{
+    if (sequence)
+        state_close(sequence->state);
+    mem_free(sequence);
+}
+
+size_t weir_sequence_length(const weir_sequence *sequence)
+{
+    return sequence->state->length;
+}
+
+size_t weir_sequence_rewind(weir_sequence *sequence, size_t length)
+{
+    state_rewind(sequence->state, size_min(length, sequence->state->length));
+    return sequence->state->length;
+}
+
+weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, size_t n_tokens,
+                                size_t total, weir_error *why)
+{
+    const model_spec *spec = &model->decoder->spec;
+    const size_t context = model->decoder->plan.context;
+    if (total > context)
+        return status_fail(why, WEIR_CONTEXT_FULL,
+                           "the prompt has %zu tokens, but the context holds %zu; shorten it, or "
+                           "raise --context (the model was trained for %zu)",
+                           total, context, spec->trained_context);
+    for (size_t i = 0; i < n_tokens; i++)
+        if (tokens[i] < 0 || (size_t)tokens[i] >= spec->vocabulary)
+            return status_fail(why, WEIR_BAD_ARGUMENT,
+                               "token id %d is outside this model's vocabulary of %zu; use ids "
+                               "from its own tokenizer",
+                               tokens[i], spec->vocabulary);
+    return WEIR_OK;
+}
+
+typedef struct {
+    const engine_evaluation *work;
+    size_t first, count; /* of its tokens */
+} chunk;
+
+static bool give_logits(void *context, size_t row, const float *logits)
+{
+    const chunk *part = context;
+    return part->work->sink(part->work->context, part->first + row, logits);
+}
+
+static weir_status run_layers(weir_model *model, const chunk *part, weir_error *why)
+{
+    const size_t n_layers = model->decoder->spec.n_layers;
+    for (size_t done; (done = pass_layers_done(model->pass)) < n_layers;) {
+        if (model->progress &&
+            !model->progress(model->progress_context, WEIR_STAGE_EVALUATE,
+                             part->first + part->count * done / n_layers, part->work->n_tokens)) {
+            pass_abandon(model->pass);
+            return status_fail(why, WEIR_CANCELLED, "cancelled");
+        }
+        STATUS_TRY(pass_run_layer(model->pass, why));
+    }
+    return WEIR_OK;
+}
+
+static weir_status run_chunk(weir_sequence *sequence, chunk *part, weir_error *why)
+{
+    weir_model *model = sequence->model;
+    const engine_evaluation *work = part->work;
+    const size_t start = sequence->state->length;
+    memmove(sequence->tokens + start, work->tokens + part->first, part->count * sizeof(int32_t));
+    model_row *rows = pass_rows(model->pass);
+    for (size_t i = 0; i < part->count; i++) {
+        const bool wanted = part->first + i + work->n_logits >= work->n_tokens;
+        rows[i] = (model_row){.sequence = sequence->state,
+                              .position = (int32_t)(start + i),
+                              .token = sequence->tokens[start + i],
+                              .parent = i ? (int32_t)i - 1 : ROW_NO_PARENT,
+                              .flags = ROW_COMMIT | (wanted ? ROW_LOGITS : 0) | work->row_flags};
+    }
+    model->passes++;
+    STATUS_TRY(pass_begin(model->pass, part->count, why));
+    STATUS_TRY(run_layers(model, part, why));
+    return pass_finish(model->pass, give_logits, part, why);
+}
+
+weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work, weir_error *why)
+{
+    const size_t most = sequence->model->decoder->plan.chunk;
+    for (chunk part = {.work = work}; part.first < work->n_tokens; part.first += part.count) {
+        part.count = size_min(most, work->n_tokens - part.first);
+        STATUS_TRY(run_chunk(sequence, &part, why));
+    }
+    return WEIR_OK;
+}
+
+weir_status weir_evaluate(weir_sequence *sequence, const int32_t *tokens, size_t n_tokens,
+                          size_t n_logits, weir_logits_sink sink, void *context, weir_error *error)
+{
+    if (n_logits > n_tokens || (n_logits && !sink))
+        return status_fail(
+            error, WEIR_BAD_ARGUMENT,
+            "asked for the logits of %zu tokens; that needs as many tokens, and a sink", n_logits);
+    STATUS_TRY(engine_check_tokens(sequence->model, tokens, n_tokens,
+                                   sequence->state->length + n_tokens, error));
+    const engine_evaluation work = {tokens, n_tokens, n_logits, sink, context, 0};
+    return engine_evaluate(sequence, &work, error);
+}
