@@ -1,5 +1,6 @@
 """What every Python test shares: the built program, and the reasons to skip."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -29,10 +30,35 @@ def weir(build):
             timeout=timeout,
         )
         done.stderr = done.stderr.decode(errors="replace")
-        assert done.returncode == status, done.stderr
+        assert done.returncode in (status if isinstance(status, tuple) else [status]), done.stderr
         if text:
             done.stdout = done.stdout.decode()
         return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def weir_json(weir):
+    """Runs the program with --json, and returns the object that it prints."""
+    return lambda *arguments, **how: json.loads(weir(*arguments, "--json", **how).stdout)
+
+
+@pytest.fixture(scope="session")
+def measured(build):
+    """Runs the program, and returns its JSON result and its peak resident bytes."""
+    if "WEIR_SANITIZE:BOOL=ON" in (build / "CMakeCache.txt").read_text():
+        pytest.skip("the sanitizers' own memory is outside the ceiling")
+
+    def run(*arguments):
+        done = subprocess.run(
+            ["time", "-f", "%M", build / "weir", *map(str, arguments), "--json"],
+            capture_output=True,
+            text=True,
+            timeout=1200,
+        )
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout), int(done.stderr.split()[-1]) << 10
 
     return run
 
@@ -49,3 +75,13 @@ def reference_data():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real_models") and os.environ.get("WEIR_TEST_REAL_MODELS") != "1":
         pytest.skip("downloads trained models; set WEIR_TEST_REAL_MODELS=1")
+
+
+def pytest_unconfigure(config):
+    """Ends the output with one line of totals."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter:
+        passed, failed, errors, skipped = (
+            len(reporter.stats.get(kind, ())) for kind in ("passed", "failed", "error", "skipped")
+        )
+        reporter.write_line(f"{passed} passed, {failed + errors} failed, {skipped} skipped")

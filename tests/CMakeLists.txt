@@ -1,0 +1,31 @@
+# test_NAME.c is a cmocka program, and any other C file outside support/ a driver that a Python test
+# runs. Each becomes tests/NAME in the build folder. pytest runs them all; so does ctest the former.
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PUBLIC FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_link_libraries(test_support PUBLIC weir_static PkgConfig::CMOCKA)
+
+file(GLOB program_sources CONFIGURE_DEPENDS */*.c)
+list(REMOVE_ITEM program_sources ${support_sources})
+foreach(source ${program_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  if(name MATCHES "^test_")
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+endforeach()
+
+# The AVX-512 kernels once more, through SIMDe, so that any AVX2 machine can test their bits.
+if(TARGET kernels_avx512)
+  set(kernel_objects)
+  set(flags ${avx2_flags} -O1 -Wno-psabi -isystem ${CMAKE_CURRENT_SOURCE_DIR}/backend/emulated)
+  add_kernels(emulated VECTORS avx512 SOURCES vector/integer.c vector/float.c vector/attention.c
+              FLAGS ${flags})
+  add_kernels(emulatedbf16 VECTORS avx512 SOURCES vector/float.c FLAGS ${flags} -DCPU_HAS_BF16)
+  target_sources(test_kernels PRIVATE ${kernel_objects})
+  set_target_properties(kernels_emulated kernels_emulatedbf16 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()

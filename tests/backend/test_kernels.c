@@ -1,0 +1,313 @@
+/* Every tier must equal the baseline build of the portable kernels, bit for bit. */
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/kernels.h"
+#include "base/float_mode.h"
+#include "format/scalar.h"
+#include "support/testing.h"
+
+cpu_installer cpu_install_products_baseline, cpu_install_rowwise_baseline;
+
+typedef enum { RANDOM, WIDE_RANGE, ALL_HIGHEST, ALL_LOWEST, OPPOSED, N_FILLS } fill;
+
+static cpu_kernels baseline(void)
+{
+    cpu_kernels kernels = {0};
+    cpu_install_products_baseline(&kernels);
+    cpu_install_rowwise_baseline(&kernels);
+    return kernels;
+}
+
+static void require_same(const float *expected, const float *found, size_t n, const char *what)
+{
+    for (size_t i = 0; i < n; i++)
+        if (float_bits(expected[i]) != float_bits(found[i]) &&
+            !(isnan(expected[i]) && isnan(found[i])))
+            fail_msg("%s: output %zu is %a, not %a", what, i, found[i], expected[i]);
+}
+
+static float *make_floats(size_t n, fill how, uint64_t *seed)
+{
+    float *values = testing_alloc(n, sizeof *values);
+    for (size_t i = 0; i < n; i++) {
+        values[i] = how == RANDOM || how == WIDE_RANGE ? random_float(seed)
+                    : how == OPPOSED                   ? -3
+                                                       : 3;
+        if (how == WIDE_RANGE) /* whole blocks are zero, denormal or large */
+            values[i] = ldexpf(values[i], (int)(i / NUMERICS_BLOCK * 37 % 170) - 155);
+    }
+    return values;
+}
+
+static void make_float_weights(const format *kind, uint8_t *bytes, size_t n, uint64_t *seed)
+{
+    for (size_t i = 0; i < n; i++) {
+        const float value = ldexpf(random_float(seed), -(int)(random_bits(seed) % 24));
+        const uint16_t narrow =
+            kind->id == FORMAT_F16 ? half_from_float(value) : bf16_from_float(value);
+        memcpy(bytes + i * kind->block_bytes,
+               kind->block_bytes == 2 ? (void *)&narrow : (void *)&value, kind->block_bytes);
+    }
+}
+
+static bool has_finite_scales(const format *kind, const uint8_t *block)
+{
+    format_group groups[FORMAT_MAX_GROUPS];
+    kind->unpack(block, groups);
+    return isfinite(groups[0].scale) && isfinite(groups[0].offset);
+}
+
+/* The extreme fills give every code its highest or its lowest value. */
+static void make_integer_weights(const format *kind, uint8_t *block, size_t n, fill how,
+                                 uint64_t *seed)
+{
+    const bool is_signed_byte = kind->max_value == INT8_MAX;
+    const int extreme = how == ALL_LOWEST ? (is_signed_byte ? 0x80 : 0)
+                        : is_signed_byte  ? 0x7f
+                                          : 0xff;
+    for (size_t i = 0; i < n; i += kind->block_weights, block += kind->block_bytes) {
+        do {
+            for (size_t at = 0; at < kind->block_bytes; at++) {
+                const bool is_scale = kind->id == FORMAT_Q6_K    ? at >= 192
+                                      : kind->block_weights > 32 ? at < 16
+                                                                 : at < 2;
+                block[at] = (uint8_t)(how <= WIDE_RANGE || is_scale ? (int)(random_bits(seed) >> 24)
+                                                                    : extreme);
+            }
+        } while (!has_finite_scales(kind, block));
+    }
+}
+
+static float *multiply(const cpu_kernels *kernels, bool exact, cpu_tile tile, const float *inputs)
+{
+    const format_id id = tile.format->id;
+    const cpu_matmul matmul =
+        exact ? (cpu_matmul){CPU_INPUT_F32, kernels->exact[id]} : kernels->fast[id];
+    tile.input_bytes = tile.n_blocks * cpu_input_block_bytes(matmul.input);
+    uint8_t *prepared = testing_alloc(tile.n_inputs, tile.input_bytes);
+    kernels->prepare[matmul.input](inputs, tile.n_inputs * tile.n_blocks, prepared);
+    tile.inputs = prepared;
+    tile.out = testing_alloc(tile.n_inputs * CPU_TILE, sizeof(float));
+    memset(tile.out, 0x7f, tile.n_inputs * CPU_TILE * sizeof(float));
+    matmul.multiply(&tile);
+    free(prepared);
+    return tile.out;
+}
+
+static void compare_matmul(const cpu_kernels *kernels, const format *kind, size_t columns, fill how)
+{
+    enum { MOST_INPUTS = 13 };
+    const cpu_kernels specification = baseline();
+    uint64_t seed = columns + how;
+    const size_t row_bytes = format_bytes(kind, columns);
+    uint8_t *weights = testing_alloc(CPU_TILE * row_bytes + 1, 1); /* used from an odd address */
+    if (kind->unpack)
+        make_integer_weights(kind, weights + 1, CPU_TILE * columns, how, &seed);
+    else
+        make_float_weights(kind, weights + 1, CPU_TILE * columns, &seed);
+    float *inputs = make_floats(MOST_INPUTS * columns, how, &seed);
+    cpu_tile tile = {.format = kind,
+                     .weights = weights + 1,
+                     .row_bytes = row_bytes,
+                     .n_blocks = columns / NUMERICS_BLOCK,
+                     .next = weights};
+    for (int exact = 0; exact <= (kind->widen != NULL); exact++) {
+        tile.n_inputs = MOST_INPUTS;
+        float *expected = multiply(&specification, exact, tile, inputs);
+        for (; tile.n_inputs > 0; tile.n_inputs = size_min(tile.n_inputs - 1, 7)) {
+            float *found = multiply(kernels, exact, tile, inputs);
+            require_same(expected, found, tile.n_inputs * CPU_TILE, kind->name);
+            free(found);
+        }
+        free(expected);
+    }
+    free(inputs);
+    free(weights);
+}
+
+static void compare_product(const cpu_kernels *kernels, cpu_product product, uint64_t *seed)
+{
+    product.a_stride = product.k + 3;
+    product.b_stride = product.c_stride = product.n + NUMERICS_LANES;
+    const size_t n_b = product.k * product.b_stride, n_c = product.m * product.c_stride;
+    float *a = make_floats(product.m * product.a_stride, RANDOM, seed);
+    float *b = make_floats(n_b, RANDOM, seed), *widened = testing_alloc(n_b, sizeof *widened);
+    float *expected = make_floats(n_c, RANDOM, seed), *found = testing_alloc(n_c, sizeof *found);
+    uint16_t *halves = testing_alloc(n_b, sizeof *halves);
+    kernels->narrow_halves(b, n_b, halves);
+    kernels->widen_halves(halves, n_b, widened);
+    for (size_t i = 0; i < n_b; i++)
+        REQUIRE(halves[i] == half_from_float(b[i]) && widened[i] == half_to_float(halves[i]));
+    memcpy(found, expected, n_c * sizeof *found);
+    product.a = a;
+    product.b = product.b_is_half ? (void *)halves : (void *)b;
+    product.c = expected;
+    baseline().accumulate(&product);
+    product.c = found;
+    kernels->accumulate(&product);
+    require_same(expected, found, n_c, "accumulate");
+    void *blocks[] = {a, b, widened, expected, found, halves};
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        free(blocks[i]);
+}
+
+enum { ROW = 288 };
+
+typedef struct {
+    float norm[ROW], rotate[ROW], swiglu[ROW], softmax[ROW], merge[ROW];
+    cpu_softmax total;
+} row_results;
+
+static row_results run_rowwise(const cpu_kernels *kernels, const float *x, const float *y)
+{
+    row_results out;
+    kernels->norm(x, y, ROW, 1e-6f, out.norm);
+    for (size_t i = 0; i < ROW; i++)
+        out.rotate[i] = out.swiglu[i] = out.softmax[i] = out.merge[i] = 120 * x[i];
+    out.softmax[3] = -INFINITY;
+    kernels->rotate(out.rotate, y, ROW, 0.3f);
+    kernels->swiglu(out.swiglu, y, ROW);
+    out.total = kernels->softmax(out.softmax, ROW);
+    kernels->merge(&out.total, out.merge, (cpu_softmax){out.total.max + y[0], 2}, y, ROW);
+    return out;
+}
+
+static void compare_rowwise(const cpu_kernels *kernels, fill how)
+{
+    const cpu_kernels specification = baseline();
+    uint64_t seed = how;
+    float *x = make_floats(ROW, how, &seed), *y = make_floats(ROW, RANDOM, &seed);
+    const row_results expected = run_rowwise(&specification, x, y),
+                      found = run_rowwise(kernels, x, y);
+    require_same((const float *)&expected, (const float *)&found, sizeof found / sizeof(float),
+                 "rowwise");
+    for (size_t at = 0; at < ROW; at += CPU_TILE) {
+        int64_t sums[CPU_TILE] = {0};
+        REQUIRE(kernels->add_fixed(sums, x + at, 1000.1f));
+        for (size_t i = 0; i < CPU_TILE; i++)
+            REQUIRE(sums[i] == llrint(ldexp(x[at + i] * 1000.1f, NUMERICS_FRACTION_BITS)));
+    }
+    const float misfits[] = {NAN, INFINITY, 0x1p26f, -0x1p26f};
+    for (size_t i = 0; i < COUNT_OF(misfits); i++) {
+        x[7] = misfits[i];
+        REQUIRE(!kernels->add_fixed((int64_t[CPU_TILE]){0}, x, 1));
+    }
+    free(x);
+    free(y);
+}
+
+static void compare_all(const cpu_kernels *kernels)
+{
+    const float_mode mode = float_mode_enter();
+    for (fill how = 0; how < N_FILLS; how++) {
+        for (format_id id = 0; id < FORMAT_COUNT; id++) {
+            const format *kind = format_get(id);
+            compare_matmul(kernels, kind, size_max(kind->block_weights, NUMERICS_BLOCK), how);
+            if (how == RANDOM || how == WIDE_RANGE) /* more than one panel, and a part of another */
+                compare_matmul(kernels, kind, 1280, how);
+        }
+        compare_rowwise(kernels, how);
+    }
+    uint64_t seed = 1;
+    for (size_t m = 1; m <= 14; m++)
+        for (size_t n = NUMERICS_LANES; n <= 128; n += NUMERICS_LANES)
+            for (int half = 0; half < 2; half++)
+                compare_product(
+                    kernels, (cpu_product){.b_is_half = half, .m = m, .n = n, .k = m + 5}, &seed);
+    float_mode_set(mode);
+}
+
+static void compare_tier(cpu_tier tier)
+{
+    if (!cpu_tier_present(tier))
+        SKIP("this CPU lacks the tier");
+    cpu_kernels kernels;
+    cpu_kernels_init(&kernels, tier);
+    compare_all(&kernels);
+}
+
+TEST(portable_with_fma)
+{
+    compare_tier(CPU_PORTABLE);
+}
+
+TEST(avx2)
+{
+    compare_tier(CPU_AVX2);
+}
+
+TEST(avx512)
+{
+    compare_tier(CPU_AVX512);
+}
+
+#ifdef __x86_64__
+cpu_installer cpu_install_integer_emulated, cpu_install_float_emulated,
+    cpu_install_attention_emulated, cpu_install_float_emulatedbf16;
+#endif
+
+TEST(avx512_emulated)
+{
+    if (!cpu_tier_present(CPU_AVX2))
+        SKIP("the emulation needs AVX2");
+#ifdef __x86_64__
+    cpu_kernels kernels;
+    cpu_kernels_init(&kernels, CPU_AVX2);
+    cpu_install_integer_emulated(&kernels);
+    cpu_install_float_emulated(&kernels);
+    cpu_install_attention_emulated(&kernels);
+    compare_all(&kernels);
+
+    cpu_install_float_emulatedbf16(&kernels);
+    const float_mode mode = float_mode_enter();
+    compare_matmul(&kernels, format_get(FORMAT_BF16), 1280, RANDOM);
+    compare_matmul(&kernels, format_get(FORMAT_BF16), 1280, WIDE_RANGE);
+    float_mode_set(mode);
+#endif
+}
+
+/* The tiers agree with the specification; this holds the specification to the maths. */
+TEST(specification_is_a_dot_product)
+{
+    enum { COLUMNS = 512 };
+    const cpu_kernels kernels = baseline();
+    uint64_t seed = 5;
+    float *input = make_floats(COLUMNS, RANDOM, &seed), row[COLUMNS];
+    for (format_id id = 0; id < FORMAT_COUNT; id++) {
+        const format *kind = format_get(id);
+        const size_t row_bytes = format_bytes(kind, COLUMNS);
+        uint8_t *weights = testing_alloc(CPU_TILE, row_bytes);
+        if (kind->unpack)
+            make_integer_weights(kind, weights, CPU_TILE * COLUMNS, RANDOM, &seed);
+        else
+            make_float_weights(kind, weights, CPU_TILE * COLUMNS, &seed);
+        const cpu_tile tile = {kind, weights, row_bytes, COLUMNS / NUMERICS_BLOCK, .n_inputs = 1};
+        float *found = multiply(&kernels, false, tile, input);
+        for (size_t r = 0; r < CPU_TILE; r++) {
+            format_decode(kind, weights + r * row_bytes, COLUMNS, row);
+            double exact = 0, energy = 0;
+            for (size_t i = 0; i < COLUMNS; i++) {
+                exact += (double)row[i] * input[i];
+                energy += (double)row[i] * row[i];
+            }
+            /* An int8 input errs by 1 / (127 sqrt(12)) on average; this is 4.4 times that. */
+            REQUIRE(fabs(found[r] - exact) <= (kind->activation ? 0.01 : 1e-6) * sqrt(energy));
+        }
+        free(found);
+        free(weights);
+    }
+    free(input);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(portable_with_fma),
+        cmocka_unit_test(avx2),
+        cmocka_unit_test(avx512),
+        cmocka_unit_test(avx512_emulated),
+        cmocka_unit_test(specification_is_a_dot_product),
+    };
+    return RUN_TESTS(tests, argc, argv);
+}

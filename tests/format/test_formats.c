@@ -1,0 +1,84 @@
+#include <math.h>
+
+#include "base/file.h"
+#include "base/float_mode.h"
+#include "format/format.h"
+#include "format/scalar.h"
+#include "support/testing.h"
+
+static void read_sample(const format *kind, const char *suffix, void *out, size_t bytes)
+{
+    char path[1024];
+    snprintf(path, sizeof path, FIXTURES "/blocks/%s.%s", kind->name, suffix);
+    file_handle file;
+    weir_error why;
+    REQUIRE_OK(file_open(&file, NULL, path, NULL, &why), why);
+    REQUIRE(file.bytes == bytes);
+    REQUIRE_OK(file_read(&file, 0, bytes, out, &why), why);
+    file_close(&file);
+}
+
+TEST(decoders_equal_the_gguf_package)
+{
+    enum { WEIGHTS = 2048 };
+    for (format_id id = 0; id < FORMAT_COUNT; id++) {
+        const format *kind = format_get(id);
+        REQUIRE(kind->id == id);
+        if (!kind->unpack)
+            continue;
+        uint8_t blocks[2 * WEIGHTS];
+        float expected[WEIGHTS], found[WEIGHTS];
+        read_sample(kind, "bin", blocks, format_bytes(kind, WEIGHTS));
+        read_sample(kind, "f32", expected, sizeof expected);
+        format_decode(kind, blocks, WEIGHTS, found);
+        assert_memory_equal(found, expected, sizeof found);
+    }
+}
+
+static double half_by_definition(uint32_t half)
+{
+    const int exponent = (int)(half >> 10 & 31), mantissa = (int)(half & 1023);
+    const double magnitude = exponent == 31 ? (mantissa ? NAN : INFINITY)
+                             : exponent     ? ldexp(1024 + mantissa, exponent - 25)
+                                            : ldexp(mantissa, -24);
+    return half >> 15 ? -magnitude : magnitude;
+}
+
+TEST(every_half_widens_exactly_while_denormals_flush)
+{
+    const float_mode mode = float_mode_enter();
+    for (uint32_t half = 0; half <= UINT16_MAX; half++) {
+        const float expected = (float)half_by_definition(half),
+                    found = half_to_float((uint16_t)half);
+        REQUIRE(isnan(expected) ? isnan(found) : float_bits(found) == float_bits(expected));
+    }
+    float_mode_set(mode);
+}
+
+TEST(narrowing_rounds_to_nearest_even)
+{
+    for (uint32_t low = 0; low < 0x7bff; low++) {
+        const float middle = (float)((half_by_definition(low) + half_by_definition(low + 1)) / 2);
+        REQUIRE(half_from_float(nextafterf(middle, 0)) == low);
+        REQUIRE(half_from_float(middle) == low + low % 2);
+        REQUIRE(half_from_float(-nextafterf(middle, INFINITY)) == (0x8000 | (low + 1)));
+    }
+    REQUIRE(half_from_float(1e9f) == 0x7bff && half_from_float(-INFINITY) == 0xfbff);
+    REQUIRE(isnan(half_to_float(half_from_float(NAN))));
+    for (uint32_t low = 0; low < 0x7f80; low++) {
+        REQUIRE(bf16_from_float(float_from_bits(low << 16 | 0x7fff)) == low);
+        REQUIRE(bf16_from_float(float_from_bits(low << 16 | 0x8000)) == low + low % 2);
+        REQUIRE(bf16_from_float(float_from_bits(low << 16 | 0x8001)) == low + 1);
+    }
+    REQUIRE(isnan(bf16_to_float(bf16_from_float(float_from_bits(0x7f800001)))));
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(decoders_equal_the_gguf_package),
+        cmocka_unit_test(every_half_widens_exactly_while_denormals_flush),
+        cmocka_unit_test(narrowing_rounds_to_nearest_even),
+    };
+    return RUN_TESTS(tests, argc, argv);
+}

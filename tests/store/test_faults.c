@@ -1,0 +1,195 @@
+/* Reads and allocations that go wrong: a clean error, and the right bits afterwards. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "support/runs.h"
+
+#define STREAMED MODEL("mixtral")
+enum { N = 8, PREFIX = 5 };
+
+typedef struct {
+    atomic_long reads;
+    long failing_read; /* counted from 1 */
+    long error;        /* for that read; with no failing read, for every third */
+    bool shortens;
+} read_plan;
+
+static long spoil_read(void *context, long result)
+{
+    read_plan *plan = context;
+    const long read = ++plan->reads;
+    if (plan->failing_read ? read == plan->failing_read : plan->error && read % 3 == 0)
+        return plan->error;
+    return plan->shortens && result > 1 ? result / 2 : result;
+}
+
+static weir_options streaming(void)
+{
+    weir_options options = WEIR_OPTIONS_INIT;
+    options.expert_cache_bytes = 90 * KIB; /* some experts, but not all */
+    options.context = 64;
+    options.threads = 1;
+    return options;
+}
+
+static void require_plain_logits(weir_sequence *sequence, const int32_t *tokens,
+                                 const float *expected)
+{
+    weir_error why;
+    float found[N * VOCABULARY];
+    weir_sequence_rewind(sequence, 0);
+    REQUIRE_OK(evaluate_split(sequence, tokens, N, PREFIX, found, &why), why);
+    assert_same_logits(expected, found, N);
+}
+
+static weir_sequence *open_streamed(const file_faults *faults)
+{
+    weir_options options = streaming();
+    weir_sequence *sequence = open_sequence(STREAMED, &options, &(engine_seams){.files = faults});
+    REQUIRE(sequence->model->decoder->plan.streams);
+    return sequence;
+}
+
+TEST(short_and_interrupted_reads_are_finished)
+{
+    int32_t *tokens = random_tokens(N, 3);
+    float *expected = plain_logits(STREAMED, tokens, N);
+    const long errors[] = {0, -EINTR, -EAGAIN};
+    for (size_t i = 0; i < 4 * COUNT_OF(errors); i++) {
+        read_plan plan = {.error = errors[i / 4], .shortens = i & 1};
+        const file_faults faults = {spoil_read, &plan, .refuse_uring = i & 2};
+        weir_sequence *sequence = open_streamed(&faults);
+        require_plain_logits(sequence, tokens, expected);
+        close_sequence_and_model(sequence);
+    }
+    free(expected);
+    free(tokens);
+}
+
+/* Fails each read of a run in turn, until the run has no read left to fail. */
+static void fail_each_read(long error, bool refuse_uring)
+{
+    int32_t *tokens = random_tokens(N, 3);
+    float *expected = plain_logits(STREAMED, tokens, N), found[N * VOCABULARY];
+    long n_failed = 0;
+    for (long nth = 1, reached = true; reached; nth++) {
+        read_plan plan = {0};
+        const file_faults faults = {spoil_read, &plan, refuse_uring};
+        weir_sequence *sequence = open_streamed(&faults);
+        plan.failing_read = plan.reads + nth;
+        plan.error = error;
+        weir_error why;
+        const weir_status status = evaluate_split(sequence, tokens, N, PREFIX, found, &why);
+        reached = plan.reads >= plan.failing_read;
+        plan.failing_read = -1;
+        REQUIRE(reached ? status != WEIR_OK && strstr(why.message, "model.safetensors")
+                        : status == WEIR_OK);
+        n_failed += reached;
+        require_plain_logits(sequence, tokens, expected);
+        close_sequence_and_model(sequence);
+    }
+    REQUIRE(n_failed > 4 * N);
+    free(expected);
+    free(tokens);
+}
+
+TEST(a_failed_read_fails_one_request)
+{
+    fail_each_read(-EIO, false);
+    fail_each_read(0, true); /* the file has been cut short */
+}
+
+TEST(a_refused_direct_read_is_made_buffered)
+{
+    file_handle file;
+    weir_error why;
+    REQUIRE_OK(file_open(&file, NULL, STREAMED "/model.safetensors", NULL, &why), why);
+    const int direct = file_reopen_direct(&file);
+    file_close(&file);
+    if (direct < 0)
+        SKIP("this file system has no direct reads");
+    close(direct);
+
+    int32_t *tokens = random_tokens(N, 3);
+    float *expected = plain_logits(STREAMED, tokens, N);
+    read_plan plan = {0};
+    const file_faults faults = {spoil_read, &plan, false};
+    weir_sequence *sequence = open_streamed(&faults);
+    plan.failing_read = plan.reads + PREFIX + 1; /* after the embeddings, the first of an expert */
+    plan.error = -EINVAL;
+    require_plain_logits(sequence, tokens, expected);
+    REQUIRE(plan.reads > plan.failing_read);
+    close_sequence_and_model(sequence);
+    free(expected);
+    free(tokens);
+}
+
+TEST(a_failed_allocation_is_a_clean_error)
+{
+    int32_t *tokens = random_tokens(N, 3);
+    float *expected = plain_logits(STREAMED, tokens, N);
+    const char *paths[] = {STREAMED, STREAMED "/gguf"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        weir_options options = streaming();
+        if (i > 0)
+            options.expert_cache_bytes = WEIR_NO_LIMIT;
+        long nth = 1;
+        for (bool reached = true; reached; nth++) {
+            weir_error why;
+            weir_model *model = NULL;
+            weir_sequence *sequence = NULL;
+            weir_generation generation = WEIR_GENERATION_INIT;
+            generation.max_tokens = 2;
+            weir_status status = engine_open(
+                paths[i], &options, &(engine_seams){.failing_allocation = nth}, &model, &why);
+            if (status == WEIR_OK)
+                status = weir_sequence_open(model, &sequence, &why);
+            if (status == WEIR_OK)
+                status = weir_generate(sequence, tokens, N, &generation, NULL, &why);
+            REQUIRE(status == WEIR_OK ||
+                    (status == WEIR_NO_MEMORY && strstr(why.message, "memory")));
+            if (sequence) {
+                reached = atomic_exchange(&model->budget.fail_countdown, 0) == 0;
+                require_plain_logits(sequence, tokens, expected);
+            }
+            weir_sequence_close(sequence);
+            weir_model_close(model);
+        }
+        REQUIRE(nth > 50);
+    }
+    free(expected);
+    free(tokens);
+}
+
+TEST(expert_slots_give_way_to_the_context)
+{
+    enum { LONG = 600 };
+    weir_error why;
+    weir_options options = streaming();
+    options.context = LONG;
+    int32_t *tokens = random_tokens(LONG, 3);
+    float *expected = plain_logits(STREAMED, tokens, LONG);
+    float *found = testing_alloc(LONG * VOCABULARY, sizeof *found);
+    weir_sequence *sequence = open_sequence(STREAMED, &options, NULL);
+    REQUIRE_OK(evaluate_split(sequence, tokens, 20, 10, found, &why), why);
+    mem_budget *budget = &sequence->model->budget;
+    budget->limit = budget->used; /* from here on, every page must come out of the slots */
+    REQUIRE_OK(evaluate_split(sequence, tokens + 20, 400, 300, found + 20 * VOCABULARY, &why), why);
+    assert_same_logits(expected, found, 420);
+    close_sequence_and_model(sequence);
+    free(found);
+    free(expected);
+    free(tokens);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(short_and_interrupted_reads_are_finished),
+        cmocka_unit_test(a_failed_read_fails_one_request),
+        cmocka_unit_test(a_refused_direct_read_is_made_buffered),
+        cmocka_unit_test(a_failed_allocation_is_a_clean_error),
+        cmocka_unit_test(expert_slots_give_way_to_the_context),
+    };
+    return RUN_TESTS(tests, argc, argv);
+}
