@@ -5,8 +5,8 @@
 #include "cli/commands.h"
 
 static const cli_command *const commands[] = {
-    &command_run,   &command_chat,  &command_pull,     &command_check,
-    &command_score, &command_bench, &command_tokenize,
+    &command_run,   &command_chat,  &command_pull,  &command_list,
+    &command_check, &command_score, &command_bench, &command_tokenize,
 };
 
 static void print_overview(FILE *stream)
