@@ -62,7 +62,8 @@ int main(int argc, char **argv)
     uint8_t *weights = mem_alloc(NULL, WEIGHT_BYTES, 1);
     uint8_t *inputs = mem_alloc(NULL, MOST_INPUTS, columns * sizeof(float) + MEM_ALIGNMENT);
     float *out = mem_alloc(NULL, MOST_INPUTS * CPU_TILE, sizeof *out);
-    if (!weights || !inputs || !out) {
+    uint8_t *panel = mem_alloc(NULL, cpu_panel_bytes(columns / NUMERICS_BLOCK), 1);
+    if (!weights || !inputs || !out || !panel) {
         fputs("out of memory\n", stderr);
         return 1;
     }
@@ -84,7 +85,8 @@ int main(int argc, char **argv)
                                                    .n_blocks = n_blocks,
                                                    .inputs = inputs,
                                                    .input_bytes = input_bytes | MEM_ALIGNMENT,
-                                                   .out = out});
+                                                   .out = out,
+                                                   .panel = panel});
     }
     return 0;
 }

@@ -90,14 +90,16 @@ static float *multiply(const cpu_kernels *kernels, bool exact, cpu_tile tile, co
     tile.inputs = prepared;
     tile.out = testing_alloc(tile.n_inputs * CPU_TILE, sizeof(float));
     memset(tile.out, 0x7f, tile.n_inputs * CPU_TILE * sizeof(float));
+    tile.panel = testing_alloc(cpu_panel_bytes(tile.n_blocks), 1);
     matmul.multiply(&tile);
+    free(tile.panel);
     free(prepared);
     return tile.out;
 }
 
 static void compare_matmul(const cpu_kernels *kernels, const format *kind, size_t columns, fill how)
 {
-    enum { MOST_INPUTS = 13 };
+    enum { MOST_INPUTS = 19 };
     const cpu_kernels specification = baseline();
     uint64_t seed = columns + how;
     const size_t row_bytes = format_bytes(kind, columns);

@@ -48,7 +48,14 @@ typedef struct {
     const uint8_t *inputs;
     size_t input_bytes, n_inputs; /* from one input to the next, and how many */
     float *out;
+    uint8_t *panel; /* cpu_panel_bytes of scratch */
 } cpu_tile;
+
+/* A tile in f32, with a cache line after each row to keep rows out of each other's cache sets. */
+static inline size_t cpu_panel_bytes(size_t n_blocks)
+{
+    return CPU_TILE * (n_blocks * NUMERICS_BLOCK * sizeof(float) + 64);
+}
 
 typedef struct {
     cpu_input input;

@@ -24,8 +24,9 @@ cpu_tile_room cpu_carve_tiles(cpu_carver *carver, const backend_limits *limits)
     cpu_tile_room room;
     for (size_t i = 0; i < COUNT_OF(room.out); i++)
         room.out[i] = cpu_carve(carver, cpu_max_inputs(limits) * CPU_TILE * sizeof(float));
-    room.weights =
-        cpu_carve(carver, CPU_TILE * size_max(limits->columns, limits->ffn_width) * sizeof(float));
+    const size_t longest = size_max(limits->columns, limits->ffn_width);
+    room.weights = cpu_carve(carver, CPU_TILE * longest * sizeof(float));
+    room.panel = cpu_carve(carver, cpu_panel_bytes(longest / NUMERICS_BLOCK));
     return room;
 }
 
@@ -66,6 +67,7 @@ void cpu_multiply_tile(const cpu_backend *cpu, const cpu_tile_task *task, const 
         .input_bytes = task->inputs->row_bytes,
         .n_inputs = task->n_inputs,
         .out = out,
+        .panel = room->panel,
     };
     void (*multiply)(const cpu_tile *) = task->inputs->kind == CPU_INPUT_F32
                                              ? cpu->kernels.exact[kind->id]

@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     float *out[2];    /* [input][CPU_TILE] */
     uint8_t *weights; /* one tile, padded or decoded */
+    uint8_t *panel;
 } cpu_tile_room;
 
 cpu_input_room cpu_carve_inputs(cpu_carver *carver, const backend_limits *limits);

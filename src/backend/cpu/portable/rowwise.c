@@ -148,11 +148,16 @@ static bool add_fixed(int64_t *restrict sums, const float *restrict values, floa
 {
     const float limit = (float)(1 << NUMERICS_INTEGER_BITS);
     const double unit = (double)((int64_t)1 << NUMERICS_FRACTION_BITS);
-    int32_t misfits = 0;
+    float weighted[CPU_TILE];
+    uint32_t misfits = 0;
     for (int i = 0; i < CPU_TILE; i++) {
-        const float weighted = values[i] * weight;
-        const float value = fabsf(weighted) < limit ? weighted : 0;
-        misfits |= !(fabsf(weighted) < limit);
+        weighted[i] = values[i] * weight;
+        misfits |= (float_bits(weighted[i]) & 0x7fffffff) >= float_bits(limit);
+    }
+    if (misfits)
+        return false;
+    for (int i = 0; i < CPU_TILE; i++) {
+        const float value = weighted[i];
         const int32_t whole = (int32_t)value;
         const double shifted = (double)(value - (float)whole) * unit + 0x1.8p52;
         uint64_t fraction;
@@ -160,7 +165,7 @@ static bool add_fixed(int64_t *restrict sums, const float *restrict values, floa
         fraction -= 0x4338000000000000; /* the bits of 1.5 * 2^52 */
         sums[i] += (int64_t)(((uint64_t)whole << NUMERICS_FRACTION_BITS) + fraction);
     }
-    return !misfits;
+    return true;
 }
 
 cpu_installer CPU_INSTALL(rowwise);

@@ -35,7 +35,6 @@ CPU_INLINE vec_float vec_to_float(vec_int value)
  * fetches its next rows itself, in address order, at the rate that it uses up the current ones. */
 CPU_INLINE void prefetch_step(const uint8_t **cursor, size_t bytes)
 {
-    CPU_UNROLL
     for (size_t at = 0; at < bytes; at += CACHE_LINE)
         __builtin_prefetch(*cursor + at);
     *cursor += bytes;

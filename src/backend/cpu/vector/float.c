@@ -1,15 +1,23 @@
-/* Matmul over the float formats, straight from the file's bytes. Lanes run along a row. Where a
- * vector holds fewer than NUMERICS_LANES, a block has several parts, whose sums never meet before
- * the final tree. */
+/* Matmul over the float formats, from the file's bytes or from a panel. Lanes run along a row.
+ * Where a vector holds fewer than NUMERICS_LANES, a block has several parts, whose sums never meet
+ * before the final tree. */
 #include "backend/cpu/vector/common.h"
 
-typedef enum { WEIGHTS_F32, WEIGHTS_F16, WEIGHTS_BF16, WEIGHTS_NATIVE_BF16 } weight_kind;
+typedef enum {
+    WEIGHTS_F32,
+    WEIGHTS_F16,
+    WEIGHTS_BF16,
+    WEIGHTS_NATIVE_BF16,
+    WEIGHTS_PANEL, /* f32; for each VEC_LANES pairs, the odd weights and then the even ones */
+} weight_kind;
 
 enum {
     PARTS = NUMERICS_LANES / VEC_LANES,
     MAX_INPUTS = 6,
     MAX_ROWS = 8,
-    STRETCH = 16, /* blocks of MAX_INPUTS inputs that stay in the first-level cache */
+    PANEL_FROM = 16,   /* inputs, for which separating odd and even weights once pays */
+    READ_AHEAD = 2048, /* bytes */
+    STRETCH = 16,      /* blocks of MAX_INPUTS inputs that stay in the first-level cache */
 };
 
 /* The register tile. */
@@ -29,12 +37,14 @@ typedef struct {
 
 CPU_INLINE size_t weight_bytes(weight_kind kind)
 {
-    return kind == WEIGHTS_F32 ? 4 : 2;
+    return kind == WEIGHTS_F32 || kind == WEIGHTS_PANEL ? 4 : 2;
 }
 
 /* The odd or the even weights of VEC_LANES pairs. The native kind takes both at once. */
 CPU_INLINE vec_float load_weights(weight_kind kind, const uint8_t *pairs, bool odd)
 {
+    if (kind == WEIGHTS_PANEL)
+        return vec_load(odd ? pairs : pairs + sizeof(vec_float));
     if (kind == WEIGHTS_F32)
         return vec_alternate(vec_load(pairs), vec_load(pairs + sizeof(vec_float)), odd);
     const vec_bits words = vec_load_bits(pairs);
@@ -45,15 +55,10 @@ CPU_INLINE vec_float load_weights(weight_kind kind, const uint8_t *pairs, bool o
     return (vec_float)words;
 }
 
-CPU_INLINE vec_float load_inputs(weight_kind kind, const uint8_t *input, size_t block, size_t part,
-                                 bool odd)
+CPU_INLINE size_t input_block_bytes(weight_kind kind)
 {
-    if (kind == WEIGHTS_NATIVE_BF16)
-        return vec_load(input + block * cpu_input_block_bytes(CPU_INPUT_PACKED_BF16));
-    const cpu_float_block *x = (const cpu_float_block *)input + block;
-    vec_float values = vec_load((odd ? x->odd : x->even) + part * VEC_LANES);
-    VEC_HOLD(values); /* one load for all rows, not one inside each FMA */
-    return values;
+    return cpu_input_block_bytes(kind == WEIGHTS_NATIVE_BF16 ? CPU_INPUT_PACKED_BF16
+                                                             : CPU_INPUT_F32);
 }
 
 CPU_INLINE vec_float add_products(weight_kind kind, vec_float sum, vec_float w, vec_float x)
@@ -66,12 +71,10 @@ CPU_INLINE vec_float add_products(weight_kind kind, vec_float sum, vec_float w, 
     return vec_fma(w, x, sum);
 }
 
-CPU_INLINE void add_block(const cpu_tile *tile, float_shape shape, const float_walk *walk,
-                          size_t block, int part, vec_float sums[MAX_INPUTS][MAX_ROWS])
+/* One part of one block: `pairs` in the first row's weights, and `odd` in the first input. */
+CPU_INLINE void add_part(const cpu_tile *tile, float_shape shape, const uint8_t *pairs,
+                         const uint8_t *odd, vec_float sums[MAX_INPUTS][MAX_ROWS])
 {
-    const size_t column = block * NUMERICS_BLOCK + (walk->part + (size_t)part) * 2 * VEC_LANES;
-    const uint8_t *pairs =
-        tile->weights + walk->row * tile->row_bytes + column * weight_bytes(shape.kind);
     const int n_steps = shape.kind == WEIGHTS_NATIVE_BF16 ? 1 : 2;
     CPU_UNROLL
     for (int step = 0; step < n_steps; step++) {
@@ -82,9 +85,9 @@ CPU_INLINE void add_block(const cpu_tile *tile, float_shape shape, const float_w
             w[r] = load_weights(shape.kind, pairs + (size_t)r * tile->row_bytes, step == 0);
         CPU_UNROLL
         for (int t = 0; t < shape.n_inputs; t++) {
-            const vec_float x =
-                load_inputs(shape.kind, walk->inputs + (size_t)t * tile->input_bytes, block,
-                            walk->part + (size_t)part, step == 0);
+            vec_float x = vec_load(odd + (size_t)t * tile->input_bytes +
+                                   (size_t)step * offsetof(cpu_float_block, even));
+            VEC_HOLD(x); /* one load for all rows, not one inside each FMA */
             CPU_UNROLL
             for (int r = 0; r < shape.n_rows; r++)
                 sums[t][r] = add_products(shape.kind, sums[t][r], w[r], x);
@@ -105,13 +108,22 @@ CPU_INLINE void add_stretch(const cpu_tile *tile, float_shape shape, float_walk 
         const float *kept = first + (t * CPU_TILE + r) * NUMERICS_LANES + part * VEC_LANES;
         sums[part][t][r] = walk->first_block ? vec_load(kept) : (vec_float){0};
     }
-    for (size_t block = walk->first_block; block < walk->end_block; block++) {
-        if (walk->prefetch < walk->prefetch_end)
-            prefetch_step(&walk->prefetch, (size_t)(shape.n_rows * shape.n_parts) * 2 * VEC_LANES *
-                                               weight_bytes(shape.kind));
+    const size_t part_bytes = 2 * VEC_LANES * weight_bytes(shape.kind);
+    const size_t n_blocks = walk->end_block - walk->first_block;
+    const uint8_t *pairs = tile->weights + walk->row * tile->row_bytes +
+                           (walk->first_block * PARTS + walk->part) * part_bytes;
+    const uint8_t *odd = walk->inputs + walk->first_block * input_block_bytes(shape.kind) +
+                         walk->part * sizeof(vec_float);
+    const uint8_t *end = odd + n_blocks * input_block_bytes(shape.kind);
+    if (shape.n_inputs > 1 && walk->prefetch < walk->prefetch_end)
+        prefetch_step(&walk->prefetch, n_blocks * (size_t)shape.n_rows * part_bytes);
+    for (; odd < end; odd += input_block_bytes(shape.kind), pairs += PARTS * part_bytes) {
+        if (shape.n_inputs == 1 && walk->prefetch < walk->prefetch_end)
+            prefetch_step(&walk->prefetch, PARTS * part_bytes);
         CPU_UNROLL
         for (int part = 0; part < shape.n_parts; part++)
-            add_block(tile, shape, walk, block, part, sums[part]);
+            add_part(tile, shape, pairs + (size_t)part * part_bytes,
+                     odd + (size_t)part * sizeof(vec_float), sums[part]);
     }
 #pragma GCC unroll 32
     for (int i = 0; i < n_sums; i++) {
@@ -121,43 +133,59 @@ CPU_INLINE void add_stretch(const cpu_tile *tile, float_shape shape, float_walk 
     }
 }
 
+CPU_INLINE void store_sums(float *out, lane_sums lanes, int n_inputs)
+{
+    for (size_t t = 0; t < (size_t)n_inputs; t++)
+        for (size_t row = 0; row < CPU_TILE; row += VEC_LANES)
+            vec_store(out + t * CPU_TILE + row, vec_sum_rows(lanes[t][row]));
+}
+
+/* A lone input is bound by memory, which is fastest when it is read in order: a row at a time. */
+CPU_INLINE void multiply_one(const cpu_tile *shared, weight_kind kind)
+{
+    const cpu_tile tile = *shared; /* stores to the sums cannot alias a copy */
+    float_walk walk = {.inputs = tile.inputs,
+                       .end_block = tile.n_blocks,
+                       .prefetch = tile.weights + READ_AHEAD,
+                       .prefetch_end = tile.weights + CPU_TILE * tile.row_bytes};
+    _Alignas(CACHE_LINE) lane_sums lanes;
+    for (; walk.row < CPU_TILE; walk.row++) {
+        if (walk.prefetch >= walk.prefetch_end) {
+            walk.prefetch = tile.next;
+            walk.prefetch_end = tile.next + READ_AHEAD;
+        }
+        add_stretch(&tile, (float_shape){kind, 1, 1, PARTS}, &walk, lanes);
+    }
+    store_sums(tile.out, lanes, 1);
+}
+
 /* Inputs [first, first + n_inputs) against the whole tile. */
 CPU_INLINE void multiply_inputs(const cpu_tile *shared, weight_kind kind, size_t first,
                                 int n_inputs)
 {
-    const cpu_tile tile = *shared; /* stores to the sums cannot alias a copy */
-    const int n_rows = (n_inputs > 3 ? 2 : 4) * VEC_REGISTERS / 16;
-    const float_shape shape = {kind, n_inputs, n_rows, n_inputs == 1 ? PARTS : 1};
-    /* A lone input is bound by memory, so it takes whole rows, and prefetches only the next few. */
-    const bool alone = tile.n_inputs == 1;
-    const size_t stretch = n_inputs == 1 ? tile.n_blocks : STRETCH;
+    const cpu_tile tile = *shared;
+    const int n_rows = (n_inputs > 2 ? 2 : 4) * VEC_REGISTERS / 16;
     float_walk walk = {.inputs = tile.inputs + first * tile.input_bytes,
                        .prefetch = tile.next,
                        .prefetch_end = tile.next + (first ? 0 : CPU_TILE * tile.row_bytes)};
     _Alignas(CACHE_LINE) lane_sums lanes;
-    for (; walk.first_block < tile.n_blocks; walk.first_block += stretch) {
+    for (; walk.first_block < tile.n_blocks; walk.first_block += STRETCH) {
         const size_t left = tile.n_blocks - walk.first_block;
-        walk.end_block = walk.first_block + (left < stretch ? left : stretch);
+        walk.end_block = walk.first_block + (left < STRETCH ? left : STRETCH);
         for (walk.row = 0; walk.row < CPU_TILE; walk.row += (size_t)n_rows) {
-            if (alone) {
-                walk.prefetch = rows_after(&tile, walk.row, (size_t)n_rows);
-                walk.prefetch_end = walk.prefetch + (size_t)n_rows * tile.row_bytes;
-            }
 #pragma GCC unroll 1
-            for (walk.part = 0; walk.part < PARTS; walk.part += (size_t)shape.n_parts)
-                add_stretch(&tile, shape, &walk, lanes);
+            for (walk.part = 0; walk.part < PARTS; walk.part++)
+                add_stretch(&tile, (float_shape){kind, n_inputs, n_rows, 1}, &walk, lanes);
         }
     }
-    for (size_t t = 0; t < (size_t)n_inputs; t++)
-        for (size_t row = 0; row < CPU_TILE; row += VEC_LANES)
-            vec_store(tile.out + (first + t) * CPU_TILE + row, vec_sum_rows(lanes[t][row]));
+    store_sums(tile.out + first * CPU_TILE, lanes, n_inputs);
 }
 
 CPU_INLINE void multiply(const cpu_tile *tile, weight_kind kind)
 {
     for (size_t first = 0, count; first < tile->n_inputs; first += count) {
         const size_t left = tile->n_inputs - first;
-        count = left >= MAX_INPUTS ? MAX_INPUTS : left == 5 ? 3 : left;
+        count = left <= 4 ? left : left == 5 ? 3 : left == 7 ? 4 : MAX_INPUTS;
         if (count == MAX_INPUTS)
             multiply_inputs(tile, kind, first, MAX_INPUTS);
         else if (count == 4)
@@ -166,8 +194,8 @@ CPU_INLINE void multiply(const cpu_tile *tile, weight_kind kind)
             multiply_inputs(tile, kind, first, 3);
         else if (count == 2)
             multiply_inputs(tile, kind, first, 2);
-        else
-            multiply_inputs(tile, kind, first, 1);
+        else /* never what is left of several */
+            multiply_one(tile, kind);
     }
 }
 
@@ -187,14 +215,40 @@ void CPU_INSTALL(float)(cpu_kernels *kernels)
 
 #else
 
+static void multiply_panel(const cpu_tile *tile)
+{
+    multiply(tile, WEIGHTS_PANEL);
+}
+
+CPU_INLINE void multiply_either_way(const cpu_tile *tile, weight_kind kind)
+{
+    if (tile->n_inputs < PANEL_FROM) {
+        multiply(tile, kind);
+        return;
+    }
+    cpu_tile panel = *tile;
+    panel.weights = panel.next = tile->panel;
+    panel.row_bytes = cpu_panel_bytes(tile->n_blocks) / CPU_TILE;
+    for (size_t row = 0; row < CPU_TILE; row++) {
+        const uint8_t *pairs = tile->weights + row * tile->row_bytes;
+        float *out = (float *)(tile->panel + row * panel.row_bytes);
+        for (size_t i = 0; i < panel.n_blocks * PARTS; i++, out += 2 * VEC_LANES) {
+            vec_store(out, load_weights(kind, pairs, true));
+            vec_store(out + VEC_LANES, load_weights(kind, pairs, false));
+            pairs += 2 * VEC_LANES * weight_bytes(kind);
+        }
+    }
+    multiply_panel(&panel);
+}
+
 static void multiply_f32(const cpu_tile *tile)
 {
-    multiply(tile, WEIGHTS_F32);
+    multiply_either_way(tile, WEIGHTS_F32);
 }
 
 static void multiply_f16(const cpu_tile *tile)
 {
-    multiply(tile, WEIGHTS_F16);
+    multiply_either_way(tile, WEIGHTS_F16);
 }
 
 static void multiply_bf16(const cpu_tile *tile)
