@@ -36,7 +36,7 @@ static double time_tile(cpu_matmul kernel, cpu_tile tile)
 static void print_row(cpu_matmul kernel, cpu_tile tile)
 {
     static const size_t counts[] = {1, 2, 4, 8, 32, MOST_INPUTS};
-    printf("%-6s", tile.format->name);
+    printf("%-6s%-10s", tile.format->name, tile.interleaved ? "resident" : "as filed");
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         tile.n_inputs = counts[i];
         const double giga_rows = 1e-9 * CPU_TILE / time_tile(kernel, tile);
@@ -72,13 +72,15 @@ int main(int argc, char **argv)
     float_mode_enter();
 
     printf("%s, one thread, rows of %zu. GB/s for one input, then GMAC/s by number of inputs.\n"
-           "format    GB/s       1       2       4       8      32     512\n",
+           "format layout       GB/s       1       2       4       8      32     512\n",
            cpu_tier_name(tier), columns);
     for (format_id id = 0; id < FORMAT_COUNT; id++) {
         const format *kind = format_get(id);
         const size_t n_blocks = columns / NUMERICS_BLOCK;
         const size_t input_bytes = n_blocks * cpu_input_block_bytes(kernels.fast[id].input);
-        if (argc < 2 || !strcmp(argv[1], kind->name))
+        if (argc > 1 && strcmp(argv[1], kind->name) != 0)
+            continue;
+        for (int interleaved = 0; interleaved <= (kernels.fast[id].lanes > 0); interleaved++)
             print_row(kernels.fast[id], (cpu_tile){.format = kind,
                                                    .weights = weights,
                                                    .row_bytes = format_bytes(kind, columns),
@@ -86,7 +88,8 @@ int main(int argc, char **argv)
                                                    .inputs = inputs,
                                                    .input_bytes = input_bytes | MEM_ALIGNMENT,
                                                    .out = out,
-                                                   .panel = panel});
+                                                   .panel = panel,
+                                                   .interleaved = interleaved});
     }
     return 0;
 }

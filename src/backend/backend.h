@@ -32,6 +32,7 @@ typedef struct {
     size_t rows, columns; /* columns is a multiple of NUMERICS_BLOCK */
     backend_ref weights;  /* at any alignment */
     backend_ref bias;     /* f32 [rows], or none */
+    bool pinned;          /* in pinned memory, as the file has it; else as load_rows laid it out */
 } backend_matrix;
 
 /* down(silu(gate x) * up x). The width between them is a multiple of NUMERICS_BLOCK. */

@@ -46,7 +46,7 @@ static const format formats[FORMAT_COUNT] = {
      .max_value = 31, .has_offset = true},
     {.id = FORMAT_Q6_K, .name = "Q6_K", .gguf_type = 14,
      .block_weights = 256, .block_bytes = 210, .activation = ACTIVATION_INT8, .unpack = unpack_q6_k,
-     .min_value = -32, .max_value = 31},
+     .scale_at = 208, .min_value = -32, .max_value = 31},
 };
 
 /* GGUF types that have no row. */

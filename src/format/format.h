@@ -44,6 +44,7 @@ typedef struct {
 
     /* Integer formats. */
     void (*unpack)(const uint8_t *block, format_group *groups);
+    size_t scale_at;          /* where a block has its f16 scale */
     int min_value, max_value; /* of format_group.values */
     bool has_offset;
     int zero_point; /* if not 0, the offset is always this many scales */

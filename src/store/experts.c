@@ -150,19 +150,22 @@ static const store_expert *source_of(const expert_store *store, const expert_nee
     return &store->sources.layers[store->layer].experts[need->expert];
 }
 
+static backend_ffn place_resident(const store_expert *expert, const backend_ref *weights)
+{
+    const store_matrix *matrices = expert->matrices;
+    return (backend_ffn){store_place_matrix(&matrices[EXPERT_GATE], weights[EXPERT_GATE]),
+                         store_place_matrix(&matrices[EXPERT_UP], weights[EXPERT_UP]),
+                         store_place_matrix(&matrices[EXPERT_DOWN], weights[EXPERT_DOWN])};
+}
+
 static void make_ready(expert_store *store, const expert_need *need)
 {
     const store_expert *source = source_of(store, need);
-    backend_expert *entry = &store->ready[store->n_ready];
+    const backend_ffn ffn =
+        need->slot ? fetcher_place(source, need->slot->buffer)
+                   : place_resident(source, store->resident[store->layer].weights[need->expert]);
+    store->ready[store->n_ready] = (backend_expert){ffn, need->first, need->count};
     store->ready_slots[store->n_ready++] = need->slot;
-    *entry = (backend_expert){fetcher_place(source, need->slot ? need->slot->buffer : NULL),
-                              need->first, need->count};
-    if (need->slot)
-        return;
-    const backend_ref *weights = store->resident[store->layer].weights[need->expert];
-    entry->ffn.gate.weights = weights[EXPERT_GATE];
-    entry->ffn.up.weights = weights[EXPERT_UP];
-    entry->ffn.down.weights = weights[EXPERT_DOWN];
 }
 
 static int colder_first(const void *a, const void *b)

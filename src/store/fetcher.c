@@ -94,6 +94,7 @@ backend_ffn fetcher_place(const store_expert *expert, backend_buffer *slot)
         const store_matrix *matrix = &expert->matrices[m];
         const size_t offset = window_start(expert, m) + matrix->extent.offset % IO_BLOCK;
         placed[m] = store_place_matrix(matrix, (backend_ref){slot, offset});
+        placed[m].pinned = true;
     }
     return (backend_ffn){placed[EXPERT_GATE], placed[EXPERT_UP], placed[EXPERT_DOWN]};
 }

@@ -12,7 +12,7 @@ typedef struct {
 
 static inline backend_matrix store_place_matrix(const store_matrix *source, backend_ref weights)
 {
-    return (backend_matrix){source->format, source->rows, source->columns, weights, {0}};
+    return (backend_matrix){source->format, source->rows, source->columns, weights, {0}, false};
 }
 
 enum { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_MATRICES };

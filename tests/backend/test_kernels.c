@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/interleave.h"
 #include "base/float_mode.h"
 #include "format/scalar.h"
 #include "support/testing.h"
@@ -83,7 +83,7 @@ static float *multiply(const cpu_kernels *kernels, bool exact, cpu_tile tile, co
 {
     const format_id id = tile.format->id;
     const cpu_matmul matmul =
-        exact ? (cpu_matmul){CPU_INPUT_F32, kernels->exact[id]} : kernels->fast[id];
+        exact ? (cpu_matmul){CPU_INPUT_F32, kernels->exact[id], 0} : kernels->fast[id];
     tile.input_bytes = tile.n_blocks * cpu_input_block_bytes(matmul.input);
     uint8_t *prepared = testing_alloc(tile.n_inputs, tile.input_bytes);
     kernels->prepare[matmul.input](inputs, tile.n_inputs * tile.n_blocks, prepared);
@@ -108,6 +108,14 @@ static void compare_matmul(const cpu_kernels *kernels, const format *kind, size_
         make_integer_weights(kind, weights + 1, CPU_TILE * columns, how, &seed);
     else
         make_float_weights(kind, weights + 1, CPU_TILE * columns, &seed);
+    const cpu_interleaving layout = {kind, row_bytes, kernels->fast[kind->id].lanes};
+    uint8_t *laid = testing_alloc(CPU_TILE, row_bytes), *restored = testing_alloc(row_bytes, 1);
+    for (size_t row = 0; layout.lanes && row < CPU_TILE; row++)
+        cpu_interleave_row(&layout, laid, row, weights + 1 + row * row_bytes);
+    for (size_t row = 0; layout.lanes && row < CPU_TILE; row++) {
+        cpu_restore_row(&layout, laid, row, restored);
+        assert_memory_equal(restored, weights + 1 + row * row_bytes, row_bytes);
+    }
     float *inputs = make_floats(MOST_INPUTS * columns, how, &seed);
     cpu_tile tile = {.format = kind,
                      .weights = weights + 1,
@@ -121,10 +129,20 @@ static void compare_matmul(const cpu_kernels *kernels, const format *kind, size_
             float *found = multiply(kernels, exact, tile, inputs);
             require_same(expected, found, tile.n_inputs * CPU_TILE, kind->name);
             free(found);
+            if (layout.lanes) {
+                cpu_tile laid_tile = tile;
+                laid_tile.weights = laid;
+                laid_tile.interleaved = true;
+                found = multiply(kernels, exact, laid_tile, inputs);
+                require_same(expected, found, tile.n_inputs * CPU_TILE, "interleaved");
+                free(found);
+            }
         }
         free(expected);
     }
     free(inputs);
+    free(restored);
+    free(laid);
     free(weights);
 }
 

@@ -53,15 +53,6 @@ static void unpin(backend *self, backend_buffer *buffer)
     (void)buffer;
 }
 
-static void load_rows(backend *self, const backend_matrix *matrix, size_t first_row, size_t n_rows,
-                      const void *bytes)
-{
-    (void)self;
-    const size_t row_bytes = format_bytes(matrix->format, matrix->columns);
-    memcpy((uint8_t *)cpu_address(matrix->weights) + first_row * row_bytes, bytes,
-           n_rows * row_bytes);
-}
-
 static backend_event record(backend *self)
 {
     (void)self;
@@ -100,7 +91,7 @@ static const backend_ops cpu_ops = {
     .release = release,
     .pin = pin,
     .unpin = unpin,
-    .load_rows = load_rows,
+    .load_rows = cpu_load_rows,
     .record = record,
     .wait = wait_for,
     .upload = upload,

@@ -48,7 +48,8 @@ typedef struct {
     const uint8_t *inputs;
     size_t input_bytes, n_inputs; /* from one input to the next, and how many */
     float *out;
-    uint8_t *panel; /* cpu_panel_bytes of scratch */
+    uint8_t *panel;   /* cpu_panel_bytes of scratch */
+    bool interleaved; /* the weights are laid out as interleave.h says, not as in the file */
 } cpu_tile;
 
 /* A tile in f32, with a cache line after each row to keep rows out of each other's cache sets. */
@@ -60,6 +61,7 @@ static inline size_t cpu_panel_bytes(size_t n_blocks)
 typedef struct {
     cpu_input input;
     void (*multiply)(const cpu_tile *tile);
+    size_t lanes; /* if not 0, it also takes weights interleaved in sets of this many rows */
 } cpu_matmul;
 
 /* c[i][j] += a[i][k] * b[k][j]: for each output one FMA chain, in ascending k. Strides count

@@ -53,6 +53,8 @@ static inline void *cpu_address(backend_ref ref)
 
 /* tiles.c, matmul.c and ffn.c */
 cpu_scratch_size cpu_matmul_scratch(const backend_limits *limits);
+void cpu_load_rows(backend *self, const backend_matrix *matrix, size_t first_row, size_t n_rows,
+                   const void *bytes);
 void cpu_op_matmul(backend *self, const op_matmul *op);
 void cpu_op_ffn(backend *self, const op_ffn *op);
 void cpu_op_experts(backend *self, const op_experts *op);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "backend/cpu/interleave.h"
+
 /* The padding keeps rows whose size is a power of two out of each other's cache sets. */
 static size_t input_row_bytes(cpu_input kind, size_t columns)
 {
@@ -46,6 +48,29 @@ cpu_inputs cpu_inputs_for(const cpu_backend *cpu, const backend_matrix *matrix, 
     return (cpu_inputs){kind, room, input_row_bytes(kind, matrix->columns)};
 }
 
+/* How a row is laid out. With no lanes, it is as the file has it. */
+static cpu_interleaving layout_of(const cpu_backend *cpu, const backend_matrix *matrix, size_t row)
+{
+    const bool plain = cpu->exact || matrix->pinned || row / CPU_TILE == matrix->rows / CPU_TILE;
+    return (cpu_interleaving){matrix->format, format_bytes(matrix->format, matrix->columns),
+                              plain ? 0 : cpu->kernels.fast[matrix->format->id].lanes};
+}
+
+void cpu_load_rows(backend *self, const backend_matrix *matrix, size_t first_row, size_t n_rows,
+                   const void *bytes)
+{
+    uint8_t *weights = cpu_address(matrix->weights);
+    for (size_t i = 0; i < n_rows; i++) {
+        const size_t row = first_row + i;
+        const cpu_interleaving layout = layout_of((cpu_backend *)self, matrix, row);
+        const uint8_t *source = (const uint8_t *)bytes + i * layout.row_bytes;
+        if (layout.lanes)
+            cpu_interleave_row(&layout, weights, row, source);
+        else
+            memcpy(weights + row * layout.row_bytes, source, layout.row_bytes);
+    }
+}
+
 static size_t rows_in_tile(const cpu_tile_task *task)
 {
     return size_min(CPU_TILE, task->matrix->rows - task->tile * CPU_TILE);
@@ -57,10 +82,11 @@ void cpu_multiply_tile(const cpu_backend *cpu, const cpu_tile_task *task, const 
     const backend_matrix *matrix = task->matrix;
     const format *kind = matrix->format;
     const size_t n_rows = rows_in_tile(task);
+    const cpu_interleaving layout = layout_of(cpu, matrix, task->tile * CPU_TILE);
     cpu_tile tile = {
         .format = kind,
         .weights = cpu_tile_weights(matrix, task->tile),
-        .row_bytes = format_bytes(kind, matrix->columns),
+        .row_bytes = layout.row_bytes,
         .n_blocks = matrix->columns / NUMERICS_BLOCK,
         .next = task->next,
         .inputs = task->inputs->rows + task->first_input * task->inputs->row_bytes,
@@ -68,12 +94,17 @@ void cpu_multiply_tile(const cpu_backend *cpu, const cpu_tile_task *task, const 
         .n_inputs = task->n_inputs,
         .out = out,
         .panel = room->panel,
+        .interleaved = layout.lanes != 0,
     };
     void (*multiply)(const cpu_tile *) = task->inputs->kind == CPU_INPUT_F32
                                              ? cpu->kernels.exact[kind->id]
                                              : cpu->kernels.fast[kind->id].multiply;
     if (!multiply) {
-        format_decode(kind, tile.weights, n_rows * matrix->columns, (float *)room->weights);
+        for (size_t row = 0; layout.lanes && row < n_rows; row++)
+            cpu_restore_row(&layout, tile.weights, row, room->panel + row * layout.row_bytes);
+        tile.interleaved = false;
+        format_decode(kind, layout.lanes ? room->panel : tile.weights, n_rows * matrix->columns,
+                      (float *)room->weights);
         tile.weights = room->weights;
         tile.format = format_get(FORMAT_F32);
         tile.row_bytes = matrix->columns * sizeof(float);

@@ -105,7 +105,7 @@ void CPU_INSTALL(products)(cpu_kernels *kernels)
     for (format_id id = 0; id < FORMAT_COUNT; id++) {
         const format *kind = format_get(id);
         kernels->fast[id] = (cpu_matmul){inputs[kind->activation],
-                                         kind->unpack ? multiply_integer : multiply_float};
+                                         kind->unpack ? multiply_integer : multiply_float, 0};
         kernels->exact[id] = kind->unpack ? NULL : multiply_float;
     }
     kernels->accumulate = accumulate;

@@ -7,7 +7,7 @@
 
 #include "vector.h"
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, READ_AHEAD = 2048 /* bytes, when weights are read in order */ };
 
 CPU_INLINE vec_float vec_load(const void *floats)
 {

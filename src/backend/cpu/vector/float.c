@@ -15,9 +15,8 @@ enum {
     PARTS = NUMERICS_LANES / VEC_LANES,
     MAX_INPUTS = 6,
     MAX_ROWS = 8,
-    PANEL_FROM = 16,   /* inputs, for which separating odd and even weights once pays */
-    READ_AHEAD = 2048, /* bytes */
-    STRETCH = 16,      /* blocks of MAX_INPUTS inputs that stay in the first-level cache */
+    PANEL_FROM = 16, /* inputs, for which separating odd and even weights once pays */
+    STRETCH = 16,    /* blocks of MAX_INPUTS inputs that stay in the first-level cache */
 };
 
 /* The register tile. */
@@ -210,7 +209,7 @@ static void multiply_native_bf16(const cpu_tile *tile)
 
 void CPU_INSTALL(float)(cpu_kernels *kernels)
 {
-    kernels->fast[FORMAT_BF16] = (cpu_matmul){CPU_INPUT_PACKED_BF16, multiply_native_bf16};
+    kernels->fast[FORMAT_BF16] = (cpu_matmul){CPU_INPUT_PACKED_BF16, multiply_native_bf16, 0};
 }
 
 #else

@@ -78,7 +78,7 @@ CPU_INLINE void unpack_groups(const cpu_tile *tile, block_layout layout, code_ki
                               size_t first, size_t count, group_sink *sink)
 {
     const size_t groups_per_block = layout >= LAYOUT_K_NIBBLES ? FORMAT_MAX_GROUPS : 1;
-    const size_t block_bytes = tile->format->block_bytes;
+    const size_t block_bytes = tile->format->block_bytes * (sink->interleaved ? VEC_LANES : 1);
     const uint8_t *block =
         tile->weights + row * tile->row_bytes + first / groups_per_block * block_bytes;
     for (size_t done = 0; done < count; done += groups_per_block, block += block_bytes) {
@@ -93,18 +93,27 @@ CPU_INLINE void unpack_groups(const cpu_tile *tile, block_layout layout, code_ki
     }
 }
 
-CPU_INLINE void multiply_one(const cpu_tile *tile, block_layout layout, code_kind kind)
+CPU_INLINE void multiply_one(const cpu_tile *tile, block_layout layout, code_kind kind,
+                             bool interleaved)
 {
     for (size_t row = 0; row < CPU_TILE; row += VEC_LANES) {
         group_sink sink = {.row_bytes = tile->row_bytes,
+                           .interleaved = interleaved,
                            .input = (const cpu_int8_block *)tile->inputs,
-                           .prefetch = rows_after(tile, row, VEC_LANES)};
+                           .prefetch = interleaved
+                                           ? tile->weights + row * tile->row_bytes + READ_AHEAD
+                                           : rows_after(tile, row, VEC_LANES)};
         unpack_groups(tile, layout, kind, row, 0, tile->n_blocks, &sink);
         vec_store(tile->out + row, sink.sums[0][0]);
     }
+    /* Reading ahead has run on past this tile, which is the wrong place if the next lies apart. */
+    const uint8_t *next = tile->next;
+    if (interleaved && next != tile->weights + CPU_TILE * tile->row_bytes)
+        prefetch_step(&next, READ_AHEAD);
 }
 
-CPU_INLINE void multiply_many(const cpu_tile *tile, block_layout layout, code_kind kind)
+CPU_INLINE void multiply_many(const cpu_tile *tile, block_layout layout, code_kind kind,
+                              bool interleaved)
 {
     lane_group panel[PANEL_GROUPS * MAX_VECTORS];
     for (size_t row = 0; row < CPU_TILE; row += PANEL_ROWS) {
@@ -117,8 +126,10 @@ CPU_INLINE void multiply_many(const cpu_tile *tile, block_layout layout, code_ki
             walk.n_groups = left < PANEL_GROUPS ? left : PANEL_GROUPS;
 #pragma GCC unroll 1
             for (size_t v = 0; v < MAX_VECTORS; v++) {
-                group_sink sink = {
-                    .row_bytes = tile->row_bytes, .to_panel = true, .panel = panel + v};
+                group_sink sink = {.row_bytes = tile->row_bytes,
+                                   .interleaved = interleaved,
+                                   .to_panel = true,
+                                   .panel = panel + v};
                 unpack_groups(tile, layout, kind, row + v * VEC_LANES, first, walk.n_groups, &sink);
             }
             walk.continues = first > 0;
@@ -131,10 +142,14 @@ CPU_INLINE void multiply_many(const cpu_tile *tile, block_layout layout, code_ki
 
 CPU_INLINE void multiply(const cpu_tile *tile, block_layout layout, code_kind kind)
 {
-    if (tile->n_inputs == 1)
-        multiply_one(tile, layout, kind);
+    if (tile->n_inputs == 1 && tile->interleaved)
+        multiply_one(tile, layout, kind, true);
+    else if (tile->n_inputs == 1)
+        multiply_one(tile, layout, kind, false);
+    else if (tile->interleaved)
+        multiply_many(tile, layout, kind, true);
     else
-        multiply_many(tile, layout, kind);
+        multiply_many(tile, layout, kind, false);
 }
 
 static void multiply_q8_0(const cpu_tile *tile)
@@ -170,10 +185,10 @@ static void multiply_q6_k(const cpu_tile *tile)
 cpu_installer CPU_INSTALL(integer);
 void CPU_INSTALL(integer)(cpu_kernels *kernels)
 {
-    kernels->fast[FORMAT_Q8_0].multiply = multiply_q8_0;
-    kernels->fast[FORMAT_Q4_0].multiply = multiply_q4_0;
-    kernels->fast[FORMAT_Q5_0].multiply = multiply_q5_0;
-    kernels->fast[FORMAT_Q4_K].multiply = multiply_q4_k;
-    kernels->fast[FORMAT_Q5_K].multiply = multiply_q5_k;
-    kernels->fast[FORMAT_Q6_K].multiply = multiply_q6_k;
+    kernels->fast[FORMAT_Q8_0] = (cpu_matmul){CPU_INPUT_INT8, multiply_q8_0, VEC_LANES};
+    kernels->fast[FORMAT_Q4_0] = (cpu_matmul){CPU_INPUT_INT8, multiply_q4_0, VEC_LANES};
+    kernels->fast[FORMAT_Q5_0] = (cpu_matmul){CPU_INPUT_INT8, multiply_q5_0, VEC_LANES};
+    kernels->fast[FORMAT_Q4_K] = (cpu_matmul){CPU_INPUT_INT8, multiply_q4_k, VEC_LANES};
+    kernels->fast[FORMAT_Q5_K] = (cpu_matmul){CPU_INPUT_INT8, multiply_q5_k, VEC_LANES};
+    kernels->fast[FORMAT_Q6_K] = (cpu_matmul){CPU_INPUT_INT8, multiply_q6_k, VEC_LANES};
 }
