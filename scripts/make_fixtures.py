@@ -64,7 +64,7 @@ def main() -> None:
 
     # One thread keeps the order of sums independent of the number of cores.
     torch.set_num_threads(1)
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()
 
     if args.real:
         (FIXTURES / "real").mkdir(parents=True, exist_ok=True)

@@ -6,10 +6,10 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-
 from model_files import SMOL, read_safetensors
 
 pytestmark = pytest.mark.real_models
+TRANSFORMERS_PERPLEXITY = 10.36645  # in float32, on the licence's first 2,000 tokens
 
 
 def write_quantised(folder, path, kind):
@@ -54,4 +54,7 @@ def test_fast_perplexity_is_within_half_a_percent_of_f32(weir, weir_json, tmp_pa
     assert fast["tokens"] == 2000
     assert fast["logits_hash"] != exact["logits_hash"]
     assert fast["perplexity"] == pytest.approx(exact["perplexity"], rel=0.005)
-    assert fast["perplexity"] < 10
+    if kind == "BF16":
+        assert exact["perplexity"] == pytest.approx(TRANSFORMERS_PERPLEXITY, rel=1e-4)
+    else:
+        assert exact["perplexity"] < 1.2 * TRANSFORMERS_PERPLEXITY

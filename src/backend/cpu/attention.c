@@ -70,7 +70,7 @@ static partial carve_wave(cpu_carver *carver, const backend_limits *limits)
 
 cpu_scratch_size cpu_attention_scratch(const backend_limits *limits)
 {
-    cpu_carver shared = {0}, thread = {0};
+    cpu_carver shared = {.measures = true}, thread = shared;
     carve_wave(&shared, limits);
     carve_room(&thread, limits);
     return (cpu_scratch_size){shared.used, thread.used};

@@ -52,7 +52,7 @@ static void store_heads(void *context, size_t first, size_t end, size_t thread)
     const store_job *job = context;
     const op_store_keys *op = job->op;
     const size_t dim = op->heads.head_dim, group = op->heads.n_heads / op->heads.n_kv_heads;
-    float *q = cpu_address(op->q), *k = cpu_address(op->k), *v = cpu_address(op->v);
+    float *q = cpu_address_or_null(op->q), *k = cpu_address(op->k), *v = cpu_address(op->v);
     for (size_t task = first; task < end; task++) {
         const size_t kv_head = task / op->n_rows, index = task % op->n_rows;
         const backend_row *row = (const backend_row *)cpu_address(op->rows) + index;

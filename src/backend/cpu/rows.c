@@ -7,7 +7,7 @@
 void cpu_op_gather(backend *self, const op_gather *op)
 {
     (void)self;
-    const int32_t *indices = cpu_address(op->indices);
+    const int32_t *indices = cpu_address_or_null(op->indices);
     const uint8_t *in = cpu_address(op->in);
     uint8_t *out = cpu_address(op->out);
     for (size_t row = 0; row < op->n_rows; row++)

@@ -4,15 +4,16 @@
 #include "backend/cpu/cpu.h"
 #include "base/size.h"
 
-/* Hands out consecutive pieces of a block, or with a NULL block only adds up their sizes. */
+/* Hands out consecutive pieces of a block, or only adds up their sizes. */
 typedef struct {
     uint8_t *block;
     size_t used;
+    bool measures;
 } cpu_carver;
 
 static inline void *cpu_carve(cpu_carver *carver, size_t bytes)
 {
-    void *piece = carver->block ? carver->block + carver->used : NULL;
+    void *piece = carver->measures ? NULL : carver->block + carver->used;
     carver->used += size_round_up(bytes, MEM_ALIGNMENT);
     return piece;
 }
@@ -36,19 +37,24 @@ typedef struct {
 
 static inline cpu_carver cpu_shared_scratch(const cpu_backend *cpu)
 {
-    return (cpu_carver){cpu->scratch, 0};
+    return (cpu_carver){.block = cpu->scratch};
 }
 
 static inline cpu_carver cpu_thread_scratch(const cpu_backend *cpu, size_t thread)
 {
     const cpu_scratch_size size = cpu->scratch_size;
-    return (cpu_carver){cpu->scratch + size.shared + thread * size.per_thread, 0};
+    return (cpu_carver){.block = cpu->scratch + size.shared + thread * size.per_thread};
 }
 
 /* A buffer's handle is its address. */
 static inline void *cpu_address(backend_ref ref)
 {
-    return ref.buffer ? (uint8_t *)ref.buffer + ref.offset : NULL;
+    return (uint8_t *)ref.buffer + ref.offset;
+}
+
+static inline void *cpu_address_or_null(backend_ref ref)
+{
+    return ref.buffer ? cpu_address(ref) : NULL;
 }
 
 /* tiles.c, matmul.c and ffn.c */

@@ -34,7 +34,7 @@ cpu_tile_room cpu_carve_tiles(cpu_carver *carver, const backend_limits *limits)
 
 cpu_scratch_size cpu_matmul_scratch(const backend_limits *limits)
 {
-    cpu_carver shared = {0}, thread = {0};
+    cpu_carver shared = {.measures = true}, thread = shared;
     cpu_carve_inputs(&shared, limits);
     cpu_carve_tiles(&thread, limits);
     return (cpu_scratch_size){shared.used, thread.used};
@@ -114,7 +114,7 @@ void cpu_multiply_tile(const cpu_backend *cpu, const cpu_tile_task *task, const 
     }
     multiply(&tile);
 
-    const float *bias = cpu_address(matrix->bias);
+    const float *bias = cpu_address_or_null(matrix->bias);
     for (size_t input = 0; bias && input < task->n_inputs; input++)
         for (size_t row = 0; row < n_rows; row++)
             out[input * CPU_TILE + row] += bias[task->tile * CPU_TILE + row];
