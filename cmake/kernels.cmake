@@ -13,6 +13,12 @@ function(add_kernels build)
   list(TRANSFORM arg_SOURCES PREPEND ${cpu_folder}/)
   add_library(kernels_${build} OBJECT ${arg_SOURCES})
   target_compile_options(kernels_${build} PRIVATE -DCPU_BUILD=${build} ${arg_FLAGS})
+  if(WEIR_SANITIZE AND arg_VECTORS)
+    # With a check on each pointer and sum, the unrolled kernels take tens of minutes to compile.
+    # Every load and store is still bounds-checked.
+    target_compile_options(kernels_${build} PRIVATE -g1 -fno-sanitize-address-use-after-scope
+      -fno-sanitize=pointer-overflow,alignment,null,object-size,signed-integer-overflow)
+  endif()
   target_include_directories(kernels_${build} PRIVATE ${cpu_folder}/${arg_VECTORS})
   set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:kernels_${build}> PARENT_SCOPE)
 endfunction()

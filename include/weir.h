@@ -127,13 +127,13 @@ typedef struct {
     int32_t trained_context;
     uint64_t resident_bytes; /* weights that stay in memory, routed experts aside */
     uint64_t routed_bytes;   /* all routed experts */
-    /* The rest is known only of an open model. */
+    /* The rest comes from the plan, which weir_model_probe does not make. */
     const char *cpu_tier;
     int32_t context;
     int32_t chunk;
     int32_t threads;
     bool streams_experts;
-    uint64_t memory_bytes;
+    uint64_t memory_bytes, minimum_memory_bytes;
     uint64_t expert_cache_bytes;
     /* Totals since the model opened. A lookup is one expert wanted by one layer of one pass. */
     uint64_t passes, expert_lookups, expert_hits, disk_bytes;
@@ -148,6 +148,11 @@ WEIR_API void weir_model_describe(const weir_model *model, weir_model_info *info
 /* Says, from headers alone, whether the files are complete and hold a model that Weir runs. `info`
  * may be NULL. */
 WEIR_API weir_status weir_model_probe(const char *path, weir_model_info *info, weir_error *error);
+
+/* Describes the model as weir_model_open would load it, or fails as that would. Reads no weights.
+ */
+WEIR_API weir_status weir_model_plan(const char *path, const weir_options *options,
+                                     weir_model_info *info, weir_error *error);
 
 /* ---- Sequences ---- */
 

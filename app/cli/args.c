@@ -217,7 +217,9 @@ args_result args_parse(const cli_command *command, int argc, char **argv, cli_ar
         else if (code == ':')
             args_usage_error(command->name, "%s needs a value", argv[optind - 1]);
         else if (optopt > 0 && optopt < FIRST_LONG_CODE)
-            args_usage_error(command->name, "%s has no option -%c", command->name, optopt);
+            args_usage_error(command->name,
+                             "%s has no option -%c; put -- before text that starts with a dash",
+                             command->name, optopt);
         else
             args_usage_error(command->name, "%s has no option %s", command->name, argv[optind - 1]);
         return ARGS_WRONG;

@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
+#include "cli/input.h"
 #include "cli/lines.h"
 
 static volatile sig_atomic_t interrupted;
@@ -61,6 +62,7 @@ static weir_status take_turn(chat *c, const strbuf *line, weir_error *why)
     size_t n_prompt = 0;
     written_reply written = {0};
     json_object *earlier = NULL;
+    STATUS_TRY(input_check_message("the message", line, why));
     if (line->failed || json_object_deep_copy(c->request, &earlier, NULL) != 0)
         return status_no_memory(why, "the conversation");
     conversation_add(c->request, "user", line->bytes, line->length);
@@ -82,6 +84,23 @@ static weir_status take_turn(chat *c, const strbuf *line, weir_error *why)
     return status;
 }
 
+#define KEYS_HELP "Ctrl-C stops a reply, /clear starts over, and /exit or Ctrl-D leaves.\n"
+
+static void catch_interrupts(bool caught, int flags)
+{
+    sigaction(
+        SIGINT,
+        &(struct sigaction){.sa_handler = caught ? note_interrupt : SIG_DFL, .sa_flags = flags},
+        NULL);
+}
+
+static bool is_command(const strbuf *line, const char *name)
+{
+    const size_t length = strlen(name);
+    return !strncmp(line->bytes, name, length) &&
+           length + strspn(line->bytes + length, " \t") == line->length;
+}
+
 /* At a terminal a failed turn is reported and the conversation goes on. */
 static weir_status converse(chat *c, weir_error *why)
 {
@@ -89,19 +108,21 @@ static weir_status converse(chat *c, weir_error *why)
     strbuf line = {0};
     weir_status status = WEIR_OK;
     lines_open(&reader);
-    if (reader.editor) {
-        sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt}, NULL);
-        fprintf(stderr, "Ctrl-C stops a reply, /clear starts over, and /exit or Ctrl-D leaves.\n");
-    } else {
-        sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = SA_RESTART},
-                  NULL);
-    }
-    while (status == WEIR_OK && !ferror(stdout) && lines_read(&reader, &line)) {
+    if (reader.editor)
+        fputs(KEYS_HELP, stderr);
+    while (status == WEIR_OK && !ferror(stdout)) {
+        /* Ctrl-C clears the editor's line; with no editor it ends the program, as it would any. */
+        catch_interrupts(reader.editor != NULL, 0);
+        if (!lines_read(&reader, &line))
+            break;
+        catch_interrupts(true, SA_RESTART);
         if (line.length == 0)
             continue;
-        if (!strcmp(line.bytes, "/exit") || !strcmp(line.bytes, "/quit"))
+        if (is_command(&line, "/exit") || is_command(&line, "/quit"))
             break;
-        if (!strcmp(line.bytes, "/clear"))
+        if (is_command(&line, "/help"))
+            fputs(KEYS_HELP, stderr);
+        else if (is_command(&line, "/clear"))
             drop_messages(c, first_turn(c), count_messages(c) - first_turn(c));
         else if ((status = take_turn(c, &line, why)) != WEIR_OK && reader.editor) {
             output_finish(status, why);
@@ -137,8 +158,7 @@ const cli_command command_chat = {
     .operands = OPERANDS_MODEL,
     .groups = GROUP_LOAD | GROUP_SAMPLING | GROUP_CONVERSATION | GROUP_TEMPLATE | GROUP_HUB,
     .summary = "hold a conversation",
-    .details =
-        "Holds a conversation, with line editing and history. End a line with \\ to go on\n"
-        "in the next. Ctrl-C stops a reply, /clear starts over, and /exit or Ctrl-D leaves.\n",
+    .details = "Holds a conversation, with line editing and history. A line that ends in \\ goes "
+               "on.\n" KEYS_HELP,
     .run = run,
 };

@@ -14,6 +14,7 @@ typedef struct {
     const cli_args *args;
     json_object *arms;
     bool ok;
+    loaded_model display; /* only its progress bar */
 } report;
 
 static json_object *arm_to_json(const weir_check_arm *arm)
@@ -38,6 +39,7 @@ static void take_arm(void *context, const weir_check_arm *arm)
     const bool passed = !arm->not_finite && (tolerance > 0 ? arm->max_relative_gap <= tolerance
                                                            : arm->differing_logits == 0);
     r->ok &= passed;
+    progress_clear(&r->display.bar);
     json_object_array_add(r->arms, arm_to_json(arm));
     if (r->args->json)
         return;
@@ -61,7 +63,7 @@ static int run(const cli_args *args)
     weir_error why;
     file_path path;
     int32_t *tokens = NULL;
-    report r = {args, json_object_new_array(), true};
+    report r = {.args = args, .arms = json_object_new_array(), .ok = true};
     weir_check_request request = WEIR_CHECK_REQUEST_INIT;
     weir_status status = loaded_locate(args, &path, &why);
     if (status == WEIR_OK)
@@ -74,8 +76,12 @@ static int run(const cli_args *args)
     request.inject_fault = args->inject_fault;
     request.on_arm = take_arm;
     request.context = &r;
+    const weir_options options = loaded_with_progress(&r.display, args->load);
     if (status == WEIR_OK)
-        status = weir_check(path.text, &args->load, &request, &why);
+        status = loaded_check_peak(args, &why);
+    if (status == WEIR_OK)
+        status = weir_check(path.text, &options, &request, &why);
+    progress_clear(&r.display.bar);
     if (status == WEIR_OK && args->json) {
         json_object *out = json_object_new_object();
         json_object_object_add(out, "ok", json_object_new_boolean(r.ok));

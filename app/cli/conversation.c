@@ -55,7 +55,11 @@ weir_status conversation_tokenize(weir_tokenizer *tokenizer, json_object *reques
     const char *text = json_object_to_json_string_ext(request, JSON_C_TO_STRING_PLAIN);
     if (!text)
         return status_no_memory(why, "the conversation");
-    return weir_chat_tokenize(tokenizer, text, tokens, n_tokens, why);
+    STATUS_TRY(weir_chat_tokenize(tokenizer, text, tokens, n_tokens, why));
+    if (*n_tokens == 0)
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "the chat template wrote nothing; give another with --template");
+    return WEIR_OK;
 }
 
 typedef struct {
@@ -104,6 +108,8 @@ void conversation_print_speed(const loaded_model *loaded, const written_reply *w
 {
     const weir_reply *reply = &written->reply;
     const speed_figures *speed = &written->speed;
+    if (ferror(stdout)) /* reported at the exit */
+        return;
     if (reply->finish == WEIR_FINISH_CANCELLED) {
         fputs("[stopped]\n", stderr);
         return;

@@ -1,12 +1,13 @@
 #include "cli/input.h"
 
 #include <string.h>
+#include <utf8proc.h>
 
 #include "base/file.h"
 #include "base/json.h"
 #include "base/size.h"
 
-#define MAX_INPUT (64 * MIB)
+#define INPUT_LIMIT (64 * MIB)
 
 const char *input_name(const char *path)
 {
@@ -16,8 +17,23 @@ const char *input_name(const char *path)
 weir_status input_read_text(const char *path, strbuf *out, weir_error *why)
 {
     if (strcmp(path, "-") == 0)
-        return file_read_stream(stdin, input_name(path), MAX_INPUT, out, why);
-    return file_read_text(path, MAX_INPUT, out, why);
+        return file_read_stream(stdin, input_name(path), INPUT_LIMIT, out, why);
+    return file_read_text(path, INPUT_LIMIT, out, why);
+}
+
+weir_status input_check_message(const char *name, const strbuf *text, weir_error *why)
+{
+    for (size_t at = 0; at < text->length;) {
+        utf8proc_int32_t character;
+        const utf8proc_ssize_t length = utf8proc_iterate(
+            (const uint8_t *)text->bytes + at, (utf8proc_ssize_t)(text->length - at), &character);
+        if (length <= 0 || character == 0)
+            return status_fail(why, WEIR_BAD_ARGUMENT,
+                               "%s: not UTF-8 text at byte %zu; convert it, with iconv for one",
+                               name, at);
+        at += (size_t)length;
+    }
+    return WEIR_OK;
 }
 
 weir_status input_tokenize_file(weir_tokenizer *tokenizer, const char *path, unsigned flags,

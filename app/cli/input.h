@@ -10,6 +10,9 @@ const char *input_name(const char *path);
 /* Refuses more than 64 MiB. */
 weir_status input_read_text(const char *path, strbuf *out, weir_error *why);
 
+/* Refuses a message that is not UTF-8, or that holds a NUL as UTF-16 does. */
+weir_status input_check_message(const char *name, const strbuf *text, weir_error *why);
+
 /* Tokenizes a text file. Release *tokens with weir_free, here and below. */
 weir_status input_tokenize_file(weir_tokenizer *tokenizer, const char *path, unsigned flags,
                                 int32_t **tokens, size_t *n_tokens, weir_error *why);

@@ -35,6 +35,9 @@ void lines_open(line_reader *reader)
     history(reader->history, &event, H_SETSIZE, 1000);
     el_set(reader->editor, EL_EDITOR, "emacs");
     el_set(reader->editor, EL_SIGNAL, 1);
+    el_set(reader->editor, EL_BIND, "^I", "ed-insert", NULL);           /* pasted code has tabs */
+    el_set(reader->editor, EL_BIND, "\033[1;5D", "ed-prev-word", NULL); /* Ctrl and an arrow */
+    el_set(reader->editor, EL_BIND, "\033[1;5C", "em-next-word", NULL);
     el_set(reader->editor, EL_HIST, history, reader->history);
 }
 
@@ -47,14 +50,19 @@ void lines_close(line_reader *reader)
     free(reader->plain);
 }
 
-static const char *next_line(line_reader *reader, bool first)
+static const char *next_line(line_reader *reader, bool first, size_t *length)
 {
     errno = 0;
-    if (!reader->editor)
-        return getline(&reader->plain, &reader->plain_capacity, stdin) < 0 ? NULL : reader->plain;
+    if (!reader->editor) {
+        const ssize_t count = getline(&reader->plain, &reader->plain_capacity, stdin);
+        *length = count < 0 ? 0 : (size_t)count;
+        return count < 0 ? NULL : reader->plain;
+    }
     int count;
     el_set(reader->editor, EL_PROMPT, first ? first_prompt : later_prompt);
-    return el_gets(reader->editor, &count);
+    const char *line = el_gets(reader->editor, &count);
+    *length = line ? strlen(line) : 0;
+    return line;
 }
 
 static bool more_was_pasted(const line_reader *reader)
@@ -71,7 +79,8 @@ bool lines_read(line_reader *reader, strbuf *out)
 {
     strbuf_truncate(out, 0);
     for (bool first = true, more = true; more; first = false) {
-        const char *line = next_line(reader, first);
+        size_t length;
+        const char *line = next_line(reader, first, &length);
         if (!line) {
             const bool interrupted = errno == EINTR && reader->editor;
             if (reader->editor)
@@ -80,8 +89,10 @@ bool lines_read(line_reader *reader, strbuf *out)
                 strbuf_truncate(out, 0);
             return interrupted || out->length > 0;
         }
-        line += strncmp(line, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-        size_t length = strlen(line);
+        if (strncmp(line, "\xEF\xBB\xBF", 3) == 0) {
+            line += 3;
+            length -= 3;
+        }
         while (length > 0 && (line[length - 1] == '\n' || line[length - 1] == '\r'))
             length--;
         const bool pasted = more_was_pasted(reader);

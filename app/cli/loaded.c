@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "base/system.h"
 #include "cli/input.h"
 #include "hub/hub.h"
 
@@ -26,11 +27,28 @@ static bool show_progress(void *context, weir_stage stage, uint64_t done, uint64
     return !loaded->interrupted || !*loaded->interrupted;
 }
 
-weir_status loaded_open(loaded_model *loaded, const char *path, weir_options options,
-                        weir_error *why)
+weir_status loaded_check_peak(const cli_args *args, weir_error *why)
+{
+    const size_t peak = system_peak_resident_bytes(), ceiling = args->load.memory_bytes;
+    if (!ceiling || peak <= ceiling || peak < system_resident_bytes() + 4 * MIB)
+        return WEIR_OK; /* if it is too small all the same, the plan has the better figure */
+    return status_fail(why, WEIR_NO_MEMORY,
+                       "a memory budget of %s is too small to read the input; it needs --memory "
+                       "%zuM or more",
+                       size_format(ceiling).text, peak / MIB + 3);
+}
+
+weir_options loaded_with_progress(loaded_model *loaded, weir_options options)
 {
     options.progress = show_progress;
     options.progress_context = loaded;
+    return options;
+}
+
+weir_status loaded_open(loaded_model *loaded, const char *path, weir_options options,
+                        weir_error *why)
+{
+    options = loaded_with_progress(loaded, options);
     const weir_status status = weir_model_open(path, &options, &loaded->model, why);
     progress_clear(&loaded->bar);
     if (status != WEIR_OK)

@@ -20,6 +20,12 @@ typedef struct {
 /* The local path of a MODEL argument, downloaded if need be. */
 weir_status loaded_locate(const cli_args *args, file_path *path, weir_error *why);
 
+/* The library answers for memory from the opening of a model on. This covers the input before. */
+weir_status loaded_check_peak(const cli_args *args, weir_error *why);
+
+/* Options that draw their progress on loaded->bar. */
+weir_options loaded_with_progress(loaded_model *loaded, weir_options options);
+
 weir_status loaded_open(loaded_model *loaded, const char *path, weir_options options,
                         weir_error *why);
 void loaded_close(loaded_model *loaded);

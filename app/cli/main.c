@@ -41,6 +41,8 @@ static int dispatch(int argc, char **argv)
         print_overview(stderr);
         return EXIT_USAGE;
     }
+    if (argc > 2 && !strcmp(argv[1], "help"))
+        return dispatch(3, (char *[]){argv[0], argv[2], "--help", NULL});
     if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
         print_overview(stdout);
         return EXIT_DONE;

@@ -46,6 +46,17 @@ weir_status npy_commit(npy_file *file, weir_error *why)
     return WEIR_OK;
 }
 
+bool npy_recognise(const char *path)
+{
+    file_handle file = {0};
+    char start[sizeof magic];
+    const bool found = file_open(&file, NULL, path, NULL, NULL) == WEIR_OK &&
+                       file_read(&file, 0, sizeof start, start, NULL) == WEIR_OK &&
+                       memcmp(start, magic, sizeof magic) == 0;
+    file_close(&file);
+    return found;
+}
+
 weir_status npy_open(npy_file *file, const char *path, size_t rows, size_t columns, weir_error *why)
 {
     *file = (npy_file){.stream = fopen(path, "rbe"), .path = path, .columns = columns};

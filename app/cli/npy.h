@@ -16,6 +16,9 @@ weir_status npy_create(npy_file *file, const char *path, size_t rows, size_t col
 weir_status npy_write_row(npy_file *file, const float *row, weir_error *why);
 weir_status npy_commit(npy_file *file, weir_error *why);
 
+/* Whether a regular file starts as one, whatever its name. */
+bool npy_recognise(const char *path);
+
 /* Refuses any other type or shape. */
 weir_status npy_open(npy_file *file, const char *path, size_t rows, size_t columns,
                      weir_error *why);

@@ -1,4 +1,5 @@
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "cli/commands.h"
@@ -19,8 +20,12 @@ static void tidy_line_ends(strbuf *text)
 
 static weir_status read_prompt(const cli_args *args, strbuf *text, weir_error *why)
 {
-    if (args->prompt) {
+    const bool given = args->prompt && strcmp(args->prompt, "-") != 0;
+    int waiting = 0;
+    if (given) {
         strbuf_append_text(text, args->prompt);
+        if (!isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0)
+            fputs("weir: warning: standard input is not read, since there is a PROMPT\n", stderr);
     } else {
         if (isatty(STDIN_FILENO))
             fputs("Type the prompt, then Ctrl-D.\n", stderr);
@@ -33,7 +38,7 @@ static weir_status read_prompt(const cli_args *args, strbuf *text, weir_error *w
     if (text->length == 0 && !args->raw)
         return status_fail(why, WEIR_BAD_ARGUMENT,
                            "the prompt is empty; give it as an argument or on standard input");
-    return WEIR_OK;
+    return input_check_message(given ? "the prompt" : input_name("-"), text, why);
 }
 
 static weir_status tokenize_prompt(const cli_args *args, const loaded_model *loaded,
@@ -105,6 +110,8 @@ static int run(const cli_args *args)
     if (status == WEIR_OK)
         status = args->ids_file ? input_read_ids(args->ids_file, &prompt, &n_prompt, &why)
                                 : read_prompt(args, &text, &why);
+    if (status == WEIR_OK)
+        status = loaded_check_peak(args, &why);
     weir_options options = args->load;
     options.reserved_bytes = 4 * text.length; /* its copies as JSON */
     if (status == WEIR_OK)

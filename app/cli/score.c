@@ -90,34 +90,40 @@ static weir_status read_tokens(scorer *s, const char *path, weir_error *why)
     return WEIR_OK;
 }
 
-/* Both models live under the one ceiling, which they share in proportion to their weights. */
-static weir_status open_both(scorer *s, const char *path, const weir_model_info *info,
-                             weir_options options, weir_error *why)
+/* Both models live under the one ceiling. Each gets its minimum, and they share the rest in
+ * proportion to their weights. */
+static weir_status open_both(scorer *s, const char *path, weir_options options, weir_error *why)
 {
     file_path other_path;
-    weir_model_info other = WEIR_MODEL_INFO_INIT;
+    weir_model_info own = WEIR_MODEL_INFO_INIT, other = WEIR_MODEL_INFO_INIT;
+    const size_t ceiling = options.memory_bytes ? options.memory_bytes : system_default_ceiling();
+    options.memory_bytes = WEIR_NO_LIMIT;
     STATUS_TRY(hub_resolve(s->args->against, NULL, HUB_WEIGHTS, &other_path, why));
-    STATUS_TRY(weir_model_probe(other_path.text, &other, why));
-    if (other.vocabulary != info->vocabulary)
+    STATUS_TRY(weir_model_plan(path, &options, &own, why));
+    weir_options bare = options; /* the first model's share holds what is reserved */
+    bare.reserved_bytes = 0;
+    STATUS_TRY(weir_model_plan(other_path.text, &bare, &other, why));
+    if (other.vocabulary != own.vocabulary)
         return status_fail(why, WEIR_BAD_ARGUMENT,
                            "%s: has %d tokens in its vocabulary, not %d; compare two forms of one "
                            "model",
-                           s->args->against, other.vocabulary, info->vocabulary);
-    const size_t ceiling = options.memory_bytes ? options.memory_bytes : system_default_ceiling();
-    const size_t taken = size_min(ceiling, system_resident_bytes() + options.reserved_bytes);
-    const double own_bytes = (double)(info->resident_bytes + info->routed_bytes);
+                           s->args->against, other.vocabulary, own.vocabulary);
+    const size_t least = own.minimum_memory_bytes + other.minimum_memory_bytes;
+    if (ceiling < least)
+        return status_fail(why, WEIR_NO_MEMORY,
+                           "a memory budget of %s is too small for both models; they need --memory "
+                           "%zuM or more, or save one's logits with --logits",
+                           size_format(ceiling).text, least / MIB + 2);
+    const double own_bytes = (double)(own.resident_bytes + own.routed_bytes);
     const double share =
         own_bytes / (own_bytes + (double)(other.resident_bytes + other.routed_bytes));
-    options.memory_bytes = taken + (size_t)((double)(ceiling - taken) * share);
-    weir_status status = loaded_open(&s->own, path, options, why);
-    options.reserved_bytes =
-        options.memory_bytes - size_min(options.memory_bytes, system_resident_bytes());
+    const size_t own_ceiling =
+        own.minimum_memory_bytes + (size_t)((double)(ceiling - least) * share);
+    options.memory_bytes = own_ceiling;
+    STATUS_TRY(loaded_open(&s->own, path, options, why));
     options.memory_bytes = ceiling;
-    if (status == WEIR_OK)
-        status = loaded_open(&s->other, other_path.text, options, why);
-    if (status == WEIR_NO_MEMORY)
-        status_prefix(why, "the two models share %s", size_format(ceiling).text);
-    return status;
+    options.reserved_bytes = own_ceiling - size_min(own_ceiling, system_resident_bytes());
+    return loaded_open(&s->other, other_path.text, options, why);
 }
 
 static weir_status score(scorer *s, weir_error *why)
@@ -129,11 +135,13 @@ static weir_status score(scorer *s, weir_error *why)
     STATUS_TRY(weir_model_probe(path.text, &info, why));
     s->vocabulary = (size_t)info.vocabulary;
     STATUS_TRY(read_tokens(s, path.text, why));
+    STATUS_TRY(loaded_check_peak(args, why));
     s->window = size_min(s->n_tokens, args->load.context
                                           ? (size_t)args->load.context
                                           : size_min(DEFAULT_WINDOW, (size_t)info.trained_context));
 
-    const bool against_file = args->against && file_has_suffix(args->against, ".npy");
+    const bool against_file =
+        args->against && (file_has_suffix(args->against, ".npy") || npy_recognise(args->against));
     const size_t n_other_rows = against_file ? 1 : args->against ? COMPARED_ROWS : 0;
     if (against_file)
         STATUS_TRY(npy_open(&s->against, args->against, s->n_tokens, s->vocabulary, why));
@@ -150,7 +158,7 @@ static weir_status score(scorer *s, weir_error *why)
     options.reserved_bytes =
         n_other_rows * s->vocabulary * sizeof(float) + s->n_tokens * sizeof(double);
     s->own.quiet = s->other.quiet = true;
-    STATUS_TRY(args->against && !against_file ? open_both(s, path.text, &info, options, why)
+    STATUS_TRY(args->against && !against_file ? open_both(s, path.text, options, why)
                                               : loaded_open(&s->own, path.text, options, why));
     return score_windows(s, why);
 }
@@ -159,6 +167,9 @@ static int run(const cli_args *args)
 {
     if (!args->text_file == !args->ids_file)
         return args_usage_error("score", "give either --file or --ids");
+    if (args->logits_file && !strcmp(args->logits_file, "-"))
+        return args_usage_error("score",
+                                "--logits needs a file, since the score goes to standard output");
     weir_error why;
     scorer s = {.args = args};
     const weir_status status = score(&s, &why);

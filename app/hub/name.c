@@ -57,9 +57,8 @@ static bool is_plainly_a_path(const char *model, size_t length)
     if (!slash || slash == model || model[0] == '.' || model[0] == '~' ||
         slash != memrchr(model, '/', length))
         return true;
-    file_path first;
-    snprintf(first.text, sizeof first.text, "%.*s", (int)(slash - model), model);
-    return !model[length] && file_has_suffix(model, ".gguf") && file_is_folder(first.text);
+    return !model[length] &&
+           (file_has_suffix(model, ".gguf") || file_has_suffix(model, ".safetensors"));
 }
 
 weir_status name_parse(const char *model, const char *revision, hub_name *out, weir_error *why)

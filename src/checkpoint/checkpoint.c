@@ -56,7 +56,14 @@ static weir_status read_path(checkpoint *source, const char *path, checkpoint_de
     const char *slash = strrchr(path, '/');
     if (slash)
         snprintf(folder.text, sizeof folder.text, "%.*s", (int)(slash - path + 1), path);
-    return safetensors_read(source, folder.text, depth, why);
+    STATUS_TRY(safetensors_read(source, folder.text, depth, why));
+    if (depth == CHECKPOINT_METADATA || file_has_suffix(path, ".json") ||
+        reader_has_file(source, file_join(folder.text, slash ? slash + 1 : path).text))
+        return WEIR_OK;
+    return status_fail(why, WEIR_BAD_ARGUMENT,
+                       "%s: not part of the model in its folder, which starts at %s; give it a "
+                       "folder of its own, with a config.json",
+                       path, source->files[0].path);
 }
 
 static int compare_names(const void *a, const void *b)

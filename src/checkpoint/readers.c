@@ -24,6 +24,14 @@ weir_status reader_add_file(checkpoint *source, const char *path, const file_han
     return file_refuse_pointer(path, start, READER_START_BYTES, why);
 }
 
+bool reader_has_file(const checkpoint *source, const char *path)
+{
+    for (size_t i = source->n_files; i-- > 0;)
+        if (strcmp(source->files[i].path, path) == 0)
+            return true;
+    return false;
+}
+
 weir_status reader_add_tensor(checkpoint *source, const file_handle *file, const char *name,
                               size_t length, checkpoint_tensor **out, weir_error *why)
 {

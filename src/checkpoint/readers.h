@@ -14,6 +14,8 @@ enum { READER_START_BYTES = 24 };
 weir_status reader_add_file(checkpoint *source, const char *path, const file_handle **out,
                             uint8_t start[READER_START_BYTES], weir_error *why);
 
+bool reader_has_file(const checkpoint *source, const char *path);
+
 /* Adds a tensor that has only its name. *out is valid until the next call. */
 weir_status reader_add_tensor(checkpoint *source, const file_handle *file, const char *name,
                               size_t length, checkpoint_tensor **out, weir_error *why);

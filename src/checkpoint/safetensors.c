@@ -87,14 +87,6 @@ static weir_status add_file(void *context, const char *name, weir_error *why)
     return status;
 }
 
-static bool is_open(const checkpoint *source, const char *path)
-{
-    for (size_t i = source->n_files; i-- > 0;)
-        if (strcmp(source->files[i].path, path) == 0)
-            return true;
-    return false;
-}
-
 static weir_status add_indexed_files(checkpoint *source, const json_object *index, weir_error *why)
 {
     json_object *map = json_member_of_type(index, "weight_map", json_type_object);
@@ -110,7 +102,7 @@ static weir_status add_indexed_files(checkpoint *source, const json_object *inde
                                "%s: the index puts %s in %s, which is not a file of this folder",
                                source->path, tensor, json_object_to_json_string(value));
         const file_path path = file_join(source->path, name);
-        if (is_open(source, path.text))
+        if (reader_has_file(source, path.text))
             continue;
         if (!file_exists(path.text))
             return reader_missing_part(path.text, why);

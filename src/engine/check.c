@@ -68,6 +68,9 @@ static weir_status run_arm(checker *c, weir_model *model, const char *name, feed
             c->request.tokens + c->first, count, how == FEED_GENERATION ? 1 : count, take_logits, c,
             faulty ? ROW_MISPLACE : 0};
         status = engine_evaluate(sequence, &work, why);
+        if (count == 1 && model->progress) /* a lone token reports none of its own worth showing */
+            model->progress(model->progress_context, WEIR_STAGE_EVALUATE, c->first + 1,
+                            c->request.n_tokens);
         c->first += count;
     }
     weir_sequence_close(sequence);

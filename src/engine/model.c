@@ -101,7 +101,7 @@ static size_t working_bytes(const void *context, size_t tokens, size_t chunk)
 
 /* What the process holds by now is measured, not estimated. The budget gets the rest. */
 static weir_status make_plan(weir_model *model, const weir_options *options, size_t earlier_peak,
-                             store_plan *plan, weir_error *why)
+                             weir_error *why)
 {
     const size_t n_threads = team_size(model->team);
     const size_t resident = system_resident_bytes(), peak = system_peak_resident_bytes();
@@ -120,33 +120,38 @@ static weir_status make_plan(weir_model *model, const weir_options *options, siz
         .cache_limit = options->expert_cache_bytes,
     };
     decoder_cost(model->decoder, model->device, n_threads, &input);
-    STATUS_TRY(plan_make(&input, plan, why));
+    STATUS_TRY(plan_make(&input, &model->decoder->plan, why));
+    model->context_is_planned = options->context == 0;
     model->budget.limit = model->budget.used + model->ceiling - outside;
     return WEIR_OK;
 }
 
-static weir_status load(weir_model *model, const char *path, const weir_options *options,
-                        const engine_seams *seams, weir_error *why)
+static weir_status prepare(weir_model *model, const char *path, const weir_options *options,
+                           const engine_seams *seams, weir_error *why)
 {
     const size_t earlier_peak = system_peak_resident_bytes();
-    store_plan plan;
     STATUS_TRY(check_options(options, why));
     STATUS_TRY(choose_tier(options->cpu_tier, &model->tier, why));
     STATUS_TRY(open_files(model, path, seams->files, why));
     STATUS_TRY(open_device(model, options, seams, why));
-    STATUS_TRY(make_plan(model, options, earlier_peak, &plan, why));
+    return make_plan(model, options, earlier_peak, why);
+}
+
+static weir_status load(weir_model *model, weir_error *why)
+{
     resident_loader loader = {.device = model->device,
                               .team = model->team,
                               .budget = &model->budget,
                               .progress = model->progress,
                               .progress_context = model->progress_context};
-    STATUS_TRY(decoder_load(model->decoder, &plan, &loader, why));
+    STATUS_TRY(decoder_load(model->decoder, &loader, why));
     STATUS_TRY(pass_open(&model->pass, model->decoder, why));
     return sampler_init(&model->sampler, &model->budget, model->decoder->spec.vocabulary, why);
 }
 
-weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,
-                        weir_model **out, weir_error *why)
+/* A model that has a plan, but no weights yet. */
+static weir_status open_planned(const char *path, const weir_options *options,
+                                const engine_seams *seams, weir_model **out, weir_error *why)
 {
     weir_options settings = WEIR_OPTIONS_INIT;
     engine_copy_sized(&settings, options);
@@ -157,12 +162,35 @@ weir_status engine_open(const char *path, const weir_options *options, const eng
     model->budget.fail_countdown = seams->failing_allocation;
     model->progress = settings.progress;
     model->progress_context = settings.progress_context;
-    const weir_status status = load(model, path, &settings, seams, why);
+    const weir_status status = prepare(model, path, &settings, seams, why);
     if (status == WEIR_OK)
         *out = model;
     else
         weir_model_close(model);
     return status;
+}
+
+weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,
+                        weir_model **out, weir_error *why)
+{
+    weir_model *model;
+    STATUS_TRY(open_planned(path, options, seams, &model, why));
+    const weir_status status = load(model, why);
+    if (status == WEIR_OK)
+        *out = model;
+    else
+        weir_model_close(model);
+    return status;
+}
+
+weir_status weir_model_plan(const char *path, const weir_options *options, weir_model_info *info,
+                            weir_error *error)
+{
+    weir_model *model;
+    STATUS_TRY(open_planned(path, options, &(engine_seams){0}, &model, error));
+    weir_model_describe(model, info);
+    weir_model_close(model);
+    return WEIR_OK;
 }
 
 weir_status weir_model_open(const char *path, const weir_options *options, weir_model **out,
@@ -230,6 +258,7 @@ void weir_model_describe(const weir_model *model, weir_model_info *info)
     all.threads = (int32_t)team_size(model->team);
     all.streams_experts = decoder->plan.streams;
     all.memory_bytes = model->ceiling;
+    all.minimum_memory_bytes = decoder->plan.least_ceiling;
     all.expert_cache_bytes = size_min(decoder->plan.cache_bytes, all.routed_bytes);
     all.passes = model->passes;
     if (decoder->experts) {

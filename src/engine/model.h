@@ -12,6 +12,7 @@ struct weir_model {
     weir_progress progress;
     void *progress_context;
     size_t ceiling;
+    bool context_is_planned;
     cpu_tier tier;
 
     checkpoint *source;

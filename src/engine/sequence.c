@@ -42,6 +42,11 @@ weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, 
 {
     const model_spec *spec = &model->decoder->spec;
     const size_t context = model->decoder->plan.context;
+    if (total > context && model->context_is_planned && context < spec->trained_context)
+        return status_fail(why, WEIR_CONTEXT_FULL,
+                           "the prompt has %zu tokens, but the memory ceiling leaves a context of "
+                           "%zu; shorten it, or raise --memory (--context N says by how much)",
+                           total, context);
     if (total > context)
         return status_fail(why, WEIR_CONTEXT_FULL,
                            "the prompt has %zu tokens, but the context holds %zu; shorten it, or "

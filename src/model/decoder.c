@@ -87,12 +87,11 @@ void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, pla
     experts_cost(&sources, input);
 }
 
-weir_status decoder_load(model_decoder *decoder, const store_plan *plan, resident_loader *loader,
-                         weir_error *why)
+weir_status decoder_load(model_decoder *decoder, resident_loader *loader, weir_error *why)
 {
+    const store_plan *plan = &decoder->plan;
     const backend_limits limits = limits_for(&decoder->spec, plan->chunk);
     const expert_sources sources = decoder_expert_sources(decoder);
-    decoder->plan = *plan;
     loader->total = plan->streams ? 0 : experts_routed_bytes(&sources);
     for (size_t i = 0; i < decoder->n_items; i++)
         loader->total += decoder->items[i].source.extent.bytes;

@@ -30,9 +30,11 @@ typedef struct {
     size_t n_items, item_capacity;
     float frequencies[SPEC_MAX_HEAD_DIM / 2];
 
-    /* Loaded. */
+    /* Planned. */
     backend *device;
     store_plan plan;
+
+    /* Loaded. */
     backend_buffer *weights;
     expert_store *experts;
 } model_decoder;
@@ -51,8 +53,7 @@ void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, pla
 /* Scratch, one pass and one full sequence. */
 size_t decoder_working_bytes(const model_decoder *decoder, size_t context, size_t chunk);
 
-weir_status decoder_load(model_decoder *decoder, const store_plan *plan, resident_loader *loader,
-                         weir_error *why);
+weir_status decoder_load(model_decoder *decoder, resident_loader *loader, weir_error *why);
 
 /* bind.c */
 weir_status decoder_bind(model_decoder *decoder, weir_error *why);

@@ -23,8 +23,9 @@ static void read_yarn(model_config *config, rope_spec *rope)
     if (all != 0 && (weight != 0 || config_is_gguf(config)))
         magnitude = yarn_magnitude(rope->factor, weight != 0 ? weight : 1) /
                     yarn_magnitude(rope->factor, all);
-    rope->magnitude = config_real(config, KEY("attention_factor", "rope.scaling.yarn_attn_factor"),
-                                  (float)magnitude);
+    /* GGUF's yarn_attn_factor may come from this key or from attn_factor, which transformers does
+     * not read. Published files have the latter, so it is ignored, as llama.cpp ignores it. */
+    rope->magnitude = config_real(config, KEY("attention_factor", NULL), (float)magnitude);
 }
 
 static void read_scaling(model_config *config, rope_spec *rope, size_t trained_context)

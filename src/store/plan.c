@@ -43,18 +43,14 @@ static void spend(const plan_input *in, store_plan *plan, size_t best_chunk, siz
     plan->chunk = size_min(plan->chunk, plan->context);
 }
 
-static weir_status refuse(const plan_input *in, size_t needed, weir_error *why)
+static weir_status refuse(const plan_input *in, size_t least_ceiling, weir_error *why)
 {
-    /* The process's own size varies a little from run to run. */
-    const size_t mebibytes = size_divide_up(needed, MIB) + 2;
     return status_fail(why, WEIR_NO_MEMORY,
                        "a memory budget of %s is too small for this model, whose resident weights "
                        "take %s; it needs --memory %zuM or more%s",
                        size_format(in->ceiling).text, size_format(in->resident_bytes).text,
-                       mebibytes,
-                       in->context > LEAST_CONTEXT ? ", or a smaller --context"
-                       : in->chunk > LEAST_CHUNK   ? ", or a smaller --chunk"
-                                                   : "");
+                       least_ceiling / MIB,
+                       in->context > LEAST_CONTEXT ? ", or a shorter context" : "");
 }
 
 weir_status plan_make(const plan_input *in, store_plan *out, weir_error *why)
@@ -67,8 +63,9 @@ weir_status plan_make(const plan_input *in, store_plan *out, weir_error *why)
     const size_t least_working = working(in, plan.context, plan.chunk);
     const size_t least_stream = in->stream_bytes + LEAST_READ_BUFFERS * in->read_buffer_bytes;
     const size_t needed = fixed + least_working + (in->all_experts_bytes ? least_stream : 0);
+    plan.least_ceiling = size_round_up(size_max(needed, in->peak), MIB) + 2 * MIB;
     if (in->ceiling < size_max(needed, in->peak))
-        return refuse(in, size_max(needed, in->peak), why);
+        return refuse(in, plan.least_ceiling, why);
 
     size_t room = in->ceiling - fixed;
     const size_t useful = in->context ? in->context : size_min(USEFUL_CONTEXT, in->trained_context);

@@ -23,6 +23,7 @@ typedef struct {
 
 typedef struct {
     size_t context, chunk;
+    size_t least_ceiling; /* that would do, with room for the process to vary from run to run */
     bool streams;
     size_t n_read_buffers;
     /* With an empty context. Slots give way as it fills, so this overlaps the sequence state. */

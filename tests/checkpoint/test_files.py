@@ -204,3 +204,21 @@ def test_a_damaged_header_never_crashes(tmp_path, weir, name):
         assert done.stderr.startswith("weir: ") == bool(done.returncode)
         n_refused += done.returncode
     assert n_refused > 50
+
+
+def test_a_named_file_is_never_passed_over(tmp_path, refused):
+    other = copy_model("llama", tmp_path) / "finetuned.safetensors"
+    other.write_bytes((other.parent / "model.safetensors").read_bytes())
+    refused(other, "finetuned.safetensors", "not part of the model")
+
+
+def test_the_ambiguous_yarn_factor_of_a_gguf_is_ignored(tmp_path, logits_hash):
+    data = (MODELS / "llama-yarn" / "gguf" / "model.gguf").read_bytes()
+    key = b"llama.rope.scaling.yarn_attn_factor"
+    entry = struct.pack("<Q", len(key)) + key + struct.pack("<If", gguf.GGUFValueType.FLOAT32, 0.88)
+    entry += struct.pack("<Q", 32) + b"x" * 32 + struct.pack("<IB", gguf.GGUFValueType.UINT8, 0)
+    assert len(entry) % 32 == 0  # so the tensors stay aligned
+    (n_keys,) = struct.unpack_from("<Q", data, 16)
+    file = tmp_path / "model.gguf"
+    file.write_bytes(data[:16] + struct.pack("<Q", n_keys + 2) + entry + data[24:])
+    assert logits_hash(file) == logits_hash(MODELS / "llama-yarn")

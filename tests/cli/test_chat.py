@@ -72,6 +72,11 @@ def test_editing_and_history(weir_json, terminal):
     assert [n for n, _ in prompt_sizes(chat.type("\x1b[A\x1b[A\r", r"/s\].*> "))] == expected
 
 
+def test_pasted_lines_and_tabs_make_one_message(weir_json, terminal):
+    expected = weir_json("run", MODEL, "if x:\n\ty", *OPTIONS)["prompt_tokens"]
+    assert prompt_sizes(terminal(*OPTIONS).type("if x:\r\ty\r", r"/s\].*> ")) == [(expected, 0)]
+
+
 def test_ctrl_c_stops_only_the_reply(terminal):
     chat = terminal("--ignore-eos", "--context", "1000000", "--temperature", "2")
     for _ in range(2):

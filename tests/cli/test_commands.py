@@ -150,3 +150,17 @@ def test_bench_counts_the_disk(weir_json):
     assert resident["prefill_tok_s"] > 0 < resident["decode_tok_s"]
     assert (resident["disk_bytes_per_token"], resident["expert_hit_rate"]) == (0, 1)
     assert streamed["disk_bytes_per_token"] > 0 == streamed["expert_hit_rate"]
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("command", ["run", "chat"])
+def test_a_prompt_in_another_encoding(weir, command, encoding):
+    assert "not UTF-8" in weir(command, MODEL, stdin="café\n".encode(encoding), status=1).stderr
+
+
+def test_standard_input_is_read_or_said_to_be_unread(weir):
+    options = ["-n", 5, "--temperature", 0]
+    given = weir("run", MODEL, "hello", *options)
+    assert weir("run", MODEL, "-", *options, stdin="hello").stdout == given.stdout
+    assert "not read" in weir("run", MODEL, "hello", *options, stdin="a document").stderr
+    assert "not read" not in given.stderr

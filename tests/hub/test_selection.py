@@ -127,7 +127,9 @@ def test_existing_path_stands_for_itself(hub, weir, files, tmp_path):
     assert not hub.requests
 
 
-@pytest.mark.parametrize("path", ["/absent", "./x", "../x", "~/x", "x", "a/b/c", "here/x.gguf"])
+@pytest.mark.parametrize(
+    "path", ["/absent", "./x", "../x", "~/x", "x", "a/b/c", "here/x.gguf", "gone/x.gguf"]
+)
 def test_missing_path_is_not_sent_to_the_hub(hub, fails, tmp_path, path):
     (tmp_path / "here").mkdir()
     assert f"{path}: no such file or folder; " in fails("pull", path)

@@ -73,7 +73,7 @@ def test_a_full_cache_and_a_full_context_stay_under_it(measured, large_model):
 
 def test_a_refusal_names_a_ceiling_that_works(weir, measured, large_model):
     command = ["run", large_model, "hi", "-n", 20]
-    least = int(re.search(r"--memory (\d+)M", weir(*command, "--memory", "5M", status=1).stderr)[1])
+    least = least_memory(weir, *command)
     assert measured(*command, "--memory", f"{least}M")[1] <= least * MIB
     weir(*command, "--memory", f"{least - 4}M", status=1)
 
@@ -101,3 +101,30 @@ def test_a_trained_model_four_times_the_ceiling(measured, tmp_path):
     streamed, peak = measured(*score, "--memory", f"{ceiling}M")
     assert streamed == measured(*score)[0]
     assert peak <= ceiling * MIB
+
+
+def least_memory(weir, *command):
+    return int(re.search(r"--memory (\d+)M", weir(*command, "--memory", "5M", status=1).stderr)[1])
+
+
+def test_two_models_share_the_ceiling_that_a_refusal_names(weir, measured, large_model):
+    command = ["score", large_model, "--ids", large_model / "ids.json", "--against", large_model]
+    least = least_memory(weir, *command)
+    for ceiling in (least, 2 * least):
+        result, peak = measured(*command, "--memory", f"{ceiling}M")
+        assert result["kl_mean"] == 0
+        assert peak <= ceiling * MIB
+
+
+def test_reading_the_input_counts_too(weir, measured, large_model, tmp_path):
+    (tmp_path / "ids.json").write_text(json.dumps([7] * 900_000))
+    command = ["score", large_model, "--ids", tmp_path / "ids.json", "--context", 64]
+    assert "to read the input" in weir(*command, "--memory", "44M", status=1).stderr
+
+
+def test_a_context_that_memory_cut_short_says_so(weir, large_model):
+    least = least_memory(weir, "run", large_model, "hi")
+    done = weir(
+        "run", large_model, "--ids", "-", "--memory", f"{least}M", stdin=str([7] * 2000), status=1
+    )
+    assert "raise --memory" in done.stderr
