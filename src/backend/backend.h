@@ -66,6 +66,7 @@ typedef struct {
     backend_ref weight; /* f32 [width] */
     size_t n_rows, width;
     float epsilon;
+    backend_ref total; /* if there is one, total += out */
 } op_norm;
 
 enum { OP_MATMUL_MAX_MATRICES = 3 };
@@ -81,12 +82,13 @@ typedef struct {
     bool exact; /* keep the input in f32, whatever the format and the precision */
 } op_matmul;
 
-/* out += scale * ffn(in) */
+/* out = scale * ffn(in), or out += that. */
 typedef struct {
     backend_ref out, in;
     size_t n_rows;
     backend_ffn ffn;
     float scale;
+    bool accumulate;
 } op_ffn;
 
 /* Norms each head of q and k, rotates pairs (i, i + head_dim / 2), scales q in place, and stores
@@ -95,7 +97,7 @@ typedef struct {
     backend_ref q; /* none if only the pages are wanted */
     backend_ref k, v;
     backend_ref q_norm, k_norm; /* f32 [head_dim], or none */
-    backend_ref angles;         /* f32 [][cos, sin][head_dim / 2] */
+    backend_ref angles;         /* f32 [][cos, sin][head_dim / 2], or none to rotate nothing */
     backend_ref rows;           /* backend_row [n_rows] */
     size_t n_rows;
     size_t first_page; /* this layer's first entry in every page table */
@@ -115,12 +117,19 @@ typedef struct {
     float weight;
 } backend_choice;
 
-/* Takes each row's highest scores, ties to the lower index, and weights them by softmax. */
+typedef enum {
+    ROUTER_SOFTMAX,
+    ROUTER_BIASED_SIGMOID, /* ranks score + bias, and weights by the sigmoid of the score alone */
+} router_kind;
+
+/* Takes each row's highest scores, ties to the lower index, and weights them. */
 typedef struct {
     backend_ref out; /* backend_choice [n_rows][n_chosen], highest first */
     backend_ref scores;
     size_t n_rows, n_experts, n_chosen;
-    bool renormalise; /* the softmax runs over the chosen scores alone */
+    router_kind kind;
+    backend_ref bias; /* f32 [n_experts], if the kind has one */
+    bool renormalise; /* the chosen weights add up to 1 */
 } op_route;
 
 typedef struct {
@@ -137,11 +146,12 @@ typedef struct {
     size_t n_experts;
 } op_experts;
 
-/* out += scale * sums, and the sums return to zero. */
+/* out = scale * sums, or out += that. The sums return to zero. */
 typedef struct {
     backend_ref out, sums;
     size_t n_rows, width;
     float scale;
+    bool accumulate;
 } op_add_sums;
 
 /* out[i] = in[indices[i]], or in[i] where there are no indices. The two do not overlap. */

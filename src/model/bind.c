@@ -196,13 +196,21 @@ static void bind_experts(binder *b, const layer_spec *layer, store_layer *out)
 
 static void bind_ffn(binder *b, const layer_spec *layer, layer_weights *weights)
 {
-    const size_t hidden = b->decoder->spec.hidden, width = layer->ffn_width;
+    const size_t hidden = b->decoder->spec.hidden;
+    const size_t width = layer->n_experts ? layer->shared_width : layer->ffn_width;
     bind_vector(b, TENSOR_FFN_NORM, hidden, &weights->ffn_norm);
+    if (layer->output_norms) {
+        bind_vector(b, TENSOR_ATTENTION_OUTPUT_NORM, hidden, &weights->attention_output_norm);
+        bind_vector(b, TENSOR_FFN_OUTPUT_NORM, hidden, &weights->ffn_output_norm);
+    }
     if (layer->n_experts) {
         bind_matrix(b, TENSOR_ROUTER, layer->n_experts, hidden, false, &weights->router);
+        if (layer->router == ROUTER_BIASED_SIGMOID)
+            bind_vector(b, TENSOR_ROUTER_BIAS, layer->n_experts, &weights->router_bias);
         bind_experts(b, layer, &b->decoder->routed[b->layer]);
-        return;
     }
+    if (width == 0)
+        return;
     bind_matrix(b, TENSOR_GATE, width, hidden, layer->ffn_bias, &weights->ffn.gate);
     bind_matrix(b, TENSOR_UP, width, hidden, layer->ffn_bias, &weights->ffn.up);
     bind_matrix(b, TENSOR_DOWN, hidden, width, layer->ffn_bias, &weights->ffn.down);

@@ -16,6 +16,31 @@ void block_norm(model_pass *pass, backend_ref weight, size_t first, size_t count
                                        .epsilon = spec->epsilon});
 }
 
+/* Where a branch's result goes: onto the residual, or into `branch` to be normed first. */
+typedef struct {
+    backend_ref rows;
+    bool accumulate;
+} branch_target;
+
+static branch_target target_of(const model_pass *pass, size_t layer)
+{
+    const bool normed = pass->decoder->spec.layers[layer].output_norms;
+    return (branch_target){normed ? pass->branch : pass->residual, !normed};
+}
+
+static void add_normed_branch(model_pass *pass, backend_ref weight)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    if (weight.buffer)
+        pass->device->ops->norm(pass->device, &(op_norm){.out = pass->branch,
+                                                         .in = pass->branch,
+                                                         .weight = weight,
+                                                         .n_rows = pass->n_active,
+                                                         .width = spec->hidden,
+                                                         .epsilon = spec->epsilon,
+                                                         .total = pass->residual});
+}
+
 static size_t first_page(const model_pass *pass, size_t layer)
 {
     return layer * size_divide_up(pass->decoder->plan.context, NUMERICS_PAGE);
@@ -38,18 +63,20 @@ static void project_heads(model_pass *pass, size_t layer, size_t first, size_t c
                                              .matrices = {weights->k, weights->v, weights->q},
                                              .out = {pass->k, pass->v, pass->q},
                                              .scale = 1});
-    device->ops->store_keys(device, &(op_store_keys){.q = queries ? pass->q : (backend_ref){0},
-                                                     .k = pass->k,
-                                                     .v = pass->v,
-                                                     .q_norm = weights->q_norm,
-                                                     .k_norm = weights->k_norm,
-                                                     .angles = pass->angles,
-                                                     .rows = rows_from(pass, first),
-                                                     .n_rows = count,
-                                                     .first_page = first_page(pass, layer),
-                                                     .heads = spec->layers[layer].heads,
-                                                     .epsilon = spec->epsilon,
-                                                     .q_scale = spec->attention_scale});
+    device->ops->store_keys(
+        device,
+        &(op_store_keys){.q = queries ? pass->q : (backend_ref){0},
+                         .k = pass->k,
+                         .v = pass->v,
+                         .q_norm = weights->q_norm,
+                         .k_norm = weights->k_norm,
+                         .angles = spec->layers[layer].no_rope ? (backend_ref){0} : pass->angles,
+                         .rows = rows_from(pass, first),
+                         .n_rows = count,
+                         .first_page = first_page(pass, layer),
+                         .heads = spec->layers[layer].heads,
+                         .epsilon = spec->epsilon,
+                         .q_scale = spec->attention_scale});
 }
 
 void block_store_keys(model_pass *pass, size_t layer)
@@ -61,6 +88,7 @@ void block_store_keys(model_pass *pass, size_t layer)
 /* A row's ancestors come before it, so their keys are stored by the time that its slice attends. */
 void block_attention(model_pass *pass, size_t layer)
 {
+    const branch_target target = target_of(pass, layer);
     const model_spec *spec = &pass->decoder->spec;
     backend *device = pass->device;
     for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
@@ -77,26 +105,32 @@ void block_attention(model_pass *pass, size_t layer)
                                          .n_rows = count,
                                          .n_matrices = 1,
                                          .matrices = {pass->decoder->layers[layer].output},
-                                         .out = {pass_row(pass->residual, first, spec->hidden)},
+                                         .out = {pass_row(target.rows, first, spec->hidden)},
                                          .scale = spec->residual_scale,
-                                         .accumulate = true});
+                                         .accumulate = target.accumulate});
     }
+    add_normed_branch(pass, pass->decoder->layers[layer].attention_output_norm);
+}
+
+/* The layer's dense FFN or shared expert, on the normed rows. */
+static void run_ffn(model_pass *pass, size_t layer, branch_target target)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE)
+        pass->device->ops->ffn(pass->device,
+                               &(op_ffn){.out = pass_row(target.rows, first, spec->hidden),
+                                         .in = pass_row(pass->normed, first, spec->hidden),
+                                         .n_rows = size_min(DECODER_SLICE, pass->n_active - first),
+                                         .ffn = pass->decoder->layers[layer].ffn,
+                                         .scale = spec->residual_scale,
+                                         .accumulate = target.accumulate});
 }
 
 void block_dense_ffn(model_pass *pass, size_t layer)
 {
-    const model_spec *spec = &pass->decoder->spec;
-    const layer_weights *weights = &pass->decoder->layers[layer];
-    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
-        const size_t count = size_min(DECODER_SLICE, pass->n_active - first);
-        block_norm(pass, weights->ffn_norm, first, count);
-        pass->device->ops->ffn(pass->device,
-                               &(op_ffn){.out = pass_row(pass->residual, first, spec->hidden),
-                                         .in = pass->normed,
-                                         .n_rows = count,
-                                         .ffn = weights->ffn,
-                                         .scale = spec->residual_scale});
-    }
+    block_norm(pass, pass->decoder->layers[layer].ffn_norm, 0, pass->n_active);
+    run_ffn(pass, layer, target_of(pass, layer));
+    add_normed_branch(pass, pass->decoder->layers[layer].ffn_output_norm);
 }
 
 /* Leaves every active row's choices in by_row. */
@@ -119,6 +153,8 @@ static weir_status route_rows(model_pass *pass, size_t layer, weir_error *why)
                                            .n_rows = pass->n_active,
                                            .n_experts = own->n_experts,
                                            .n_chosen = own->n_chosen,
+                                           .kind = own->router,
+                                           .bias = pass->decoder->layers[layer].router_bias,
                                            .renormalise = own->renormalise});
     device->ops->download(device,
                           &(op_copy){pass->choices, pass->by_row,
@@ -148,7 +184,6 @@ static weir_status run_experts(model_pass *pass, size_t layer, weir_error *why)
     expert_store *store = pass->decoder->experts;
     op_experts op = {
         .sums = pass->sums, .in = pass->normed, .choices = pass->choices, .n_rows = pass->n_active};
-    experts_begin(store, layer, pass->expert_starts, pass->by_expert, pass->n_active);
     for (;;) {
         STATUS_TRY(experts_next(store, &op.experts, &op.n_experts, why));
         if (op.n_experts == 0)
@@ -169,12 +204,21 @@ weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why)
     block_norm(pass, pass->decoder->layers[layer].ffn_norm, 0, pass->n_active);
     STATUS_TRY(route_rows(pass, layer, why));
     group_by_expert(pass, &spec->layers[layer]);
+    experts_begin(pass->decoder->experts, layer, pass->expert_starts, pass->by_expert,
+                  pass->n_active);
+    branch_target target = target_of(pass, layer);
+    if (spec->layers[layer].shared_width) { /* while the disk reads */
+        run_ffn(pass, layer, target);
+        target.accumulate = true;
+    }
     const weir_status status = run_experts(pass, layer, why);
     /* After a failure too, since this is what returns the sums to zero. */
-    pass->device->ops->add_sums(pass->device, &(op_add_sums){.out = pass->residual,
+    pass->device->ops->add_sums(pass->device, &(op_add_sums){.out = target.rows,
                                                              .sums = pass->sums,
                                                              .n_rows = pass->n_active,
                                                              .width = spec->hidden,
-                                                             .scale = spec->residual_scale});
+                                                             .scale = spec->residual_scale,
+                                                             .accumulate = target.accumulate});
+    add_normed_branch(pass, pass->decoder->layers[layer].ffn_output_norm);
     return status;
 }

@@ -19,6 +19,7 @@ struct model_pass {
     backend_buffer *device_block;
     backend_ref residual;       /* [capacity][hidden] */
     backend_ref normed;         /* the same */
+    backend_ref branch;         /* the same, if any layer has output norms */
     backend_ref rows;           /* backend_row [2][capacity]: all rows, then the wanted ones */
     backend_ref wanted;         /* int32 [capacity] */
     backend_ref angles;         /* [capacity][head_dim] */

@@ -60,7 +60,8 @@ static backend_limits limits_for(const model_spec *spec, size_t chunk)
     for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
         const backend_heads *heads = &layer->heads;
         limits.columns = size_max(limits.columns, heads->n_heads * heads->head_dim);
-        limits.ffn_width = size_max(limits.ffn_width, layer->ffn_width);
+        limits.ffn_width =
+            size_max(limits.ffn_width, size_max(layer->ffn_width, layer->shared_width));
         limits.heads = size_max(limits.heads, heads->n_heads);
         limits.group = size_max(limits.group, heads->n_heads / heads->n_kv_heads);
         limits.head_dim = size_max(limits.head_dim, heads->head_dim);

@@ -10,9 +10,10 @@ enum { DECODER_SLICE = 512, DECODER_LOGIT_ROWS = 24 };
 
 typedef struct {
     backend_ref attention_norm, q_norm, k_norm, ffn_norm;
+    backend_ref attention_output_norm, ffn_output_norm, router_bias;
     backend_matrix q, k, v, output;
-    backend_ffn ffn;       /* of a dense layer */
-    backend_matrix router; /* of a routed one */
+    backend_ffn ffn; /* of a dense layer, or a routed one's shared expert */
+    backend_matrix router;
 } layer_weights;
 
 typedef struct {

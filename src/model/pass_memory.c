@@ -24,17 +24,20 @@ static void *on_host(layout *at, size_t count, size_t size)
 static layout lay_out(model_pass *pass, const model_spec *spec)
 {
     size_t q_width = 0, kv_width = 0, n_experts = 0, n_chosen = 0;
+    bool output_norms = false;
     for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
         q_width = size_max(q_width, layer->heads.n_heads * layer->heads.head_dim);
         kv_width = size_max(kv_width, layer->heads.n_kv_heads * layer->heads.head_dim);
         n_experts = size_max(n_experts, layer->n_experts);
         n_chosen = size_max(n_chosen, layer->n_chosen);
+        output_norms |= layer->output_norms;
     }
     const size_t n = pass->capacity, slice = size_min(n, DECODER_SLICE);
     const size_t hidden = spec->hidden, head_dim = spec->layers[0].heads.head_dim;
     layout at = {.pass = pass};
     pass->residual = on_device(&at, n * hidden, sizeof(float));
     pass->normed = on_device(&at, n * hidden, sizeof(float));
+    pass->branch = on_device(&at, output_norms ? n * hidden : 0, sizeof(float));
     pass->rows = on_device(&at, 2 * n, sizeof(backend_row));
     pass->wanted = on_device(&at, n, sizeof(int32_t));
     pass->angles = on_device(&at, n * head_dim, sizeof(float));

@@ -28,12 +28,15 @@ typedef struct {
 /* x += residual_scale * attention(norm(x)); x += residual_scale * ffn(norm(x)) */
 typedef struct {
     backend_heads heads;
-    bool qkv_bias, output_bias, head_norms;
+    bool qkv_bias, output_bias, head_norms, no_rope;
+    bool output_norms; /* each branch is normed again before it is added */
 
     size_t ffn_width;           /* of the dense FFN, or of each expert */
     bool ffn_bias;              /* dense only */
     size_t n_experts, n_chosen; /* 0 experts makes the FFN dense */
     bool renormalise;           /* the chosen experts' weights add up to 1 */
+    router_kind router;
+    size_t shared_width; /* of an FFN that every row takes beside its experts, or 0 */
 } layer_spec;
 
 typedef enum {
@@ -50,10 +53,13 @@ typedef enum {
     TENSOR_Q_NORM,
     TENSOR_K_NORM,
     TENSOR_FFN_NORM,
-    TENSOR_GATE,
+    TENSOR_ATTENTION_OUTPUT_NORM,
+    TENSOR_FFN_OUTPUT_NORM,
+    TENSOR_GATE, /* of the dense FFN, or of the shared expert */
     TENSOR_UP,
     TENSOR_DOWN,
     TENSOR_ROUTER,
+    TENSOR_ROUTER_BIAS,
     TENSOR_EXPERT_GATE,
     TENSOR_EXPERT_UP,
     TENSOR_EXPERT_DOWN,

@@ -174,6 +174,17 @@ static int colder_first(const void *a, const void *b)
     return x->heat != y->heat ? (x->heat > y->heat ? 1 : -1) : (x->expert > y->expert ? 1 : -1);
 }
 
+static void start_reads(expert_store *store)
+{
+    for (; store->n_started < store->n_misses && fetcher_in_flight(store->fetcher) < FETCHER_DEPTH;
+         store->n_started++) {
+        expert_need *need = &store->misses[store->n_started];
+        if (!(need->slot = cache_claim(store->cache, store->layer, need->expert)))
+            return;
+        fetcher_add(store->fetcher, source_of(store, need), need->slot->host, store->n_started);
+    }
+}
+
 void experts_begin(expert_store *store, size_t layer, const size_t *starts,
                    const backend_choice *choices, size_t n_rows)
 {
@@ -201,6 +212,10 @@ void experts_begin(expert_store *store, size_t layer, const size_t *starts,
     store->counts.hits += store->n_ready;
     /* The hottest come last, when the hits have been computed and their slots can be had. */
     qsort(store->misses, store->n_misses, sizeof *store->misses, colder_first);
+    if (store->n_misses) {
+        start_reads(store);
+        fetcher_start(store->fetcher);
+    }
 }
 
 static void take_back_ready(expert_store *store)
@@ -209,17 +224,6 @@ static void take_back_ready(expert_store *store)
         if (store->ready_slots[i])
             store->ready_slots[i]->busy = false;
     store->n_ready = 0;
-}
-
-static void start_reads(expert_store *store)
-{
-    for (; store->n_started < store->n_misses && fetcher_in_flight(store->fetcher) < FETCHER_DEPTH;
-         store->n_started++) {
-        expert_need *need = &store->misses[store->n_started];
-        if (!(need->slot = cache_claim(store->cache, store->layer, need->expert)))
-            return;
-        fetcher_add(store->fetcher, source_of(store, need), need->slot->host, store->n_started);
-    }
 }
 
 /* A slot whose read failed stays empty. */

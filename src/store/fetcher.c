@@ -187,6 +187,11 @@ bool fetcher_poll(store_fetcher *fetcher, bool wait, fetch_result *out, weir_err
     return false;
 }
 
+void fetcher_start(store_fetcher *fetcher)
+{
+    fetcher->queue->flush(fetcher->queue);
+}
+
 size_t fetcher_in_flight(const store_fetcher *fetcher)
 {
     return fetcher->in_flight;

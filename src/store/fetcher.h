@@ -20,8 +20,10 @@ size_t fetcher_slot_bytes(const store_expert *expert);
 /* Where the expert's matrices are, in a slot that it was read into. */
 backend_ffn fetcher_place(const store_expert *expert, backend_buffer *slot);
 
-/* Queues an expert; fewer than FETCHER_DEPTH must be in flight. Reading starts at the next poll. */
+/* Queues an expert; fewer than FETCHER_DEPTH must be in flight. Reading starts at fetcher_start or
+ * the next poll. */
 void fetcher_add(store_fetcher *fetcher, const store_expert *expert, uint8_t *slot, size_t tag);
+void fetcher_start(store_fetcher *fetcher);
 size_t fetcher_in_flight(const store_fetcher *fetcher);
 
 typedef struct {

@@ -112,7 +112,7 @@ static void compute_outputs(void *context, size_t first, size_t end, size_t thre
             cpu_multiply_tile(wave->cpu, &down, &room, room.out[0]);
             if (wave->dense)
                 cpu_emit_tile(&down, room.out[0], cpu_address(wave->dense->out), wave->dense->scale,
-                              true);
+                              wave->dense->accumulate);
             else
                 add_weighted(wave, part, tile, room.out[0]);
         }
@@ -179,7 +179,8 @@ static void add_sums_of_rows(void *context, size_t first, size_t end, size_t thr
             int64_t *sums = tile_sums(op->sums, op->n_rows, tile, row);
             float *out = (float *)cpu_address(op->out) + row * op->width + tile * CPU_TILE;
             for (size_t i = 0; i < CPU_TILE; i++) {
-                out[i] += op->scale * ((float)sums[i] * unit);
+                const float value = op->scale * ((float)sums[i] * unit);
+                out[i] = op->accumulate ? out[i] + value : value;
                 sums[i] = 0;
             }
         }

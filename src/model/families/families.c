@@ -17,6 +17,8 @@ static const struct {
     {"qwen3_moe", "qwen3moe", describe_qwen3_moe},
     {"granite", "granite", describe_granite},
     {"granitemoe", "granitemoe", describe_granite_moe},
+    {"kolibri1", "kolibri1", describe_kolibri1},
+    {"kolibri1", "kolibri", describe_kolibri1}, /* as forks of the converter write it */
 };
 
 weir_status families_describe(const checkpoint *source, model_spec *spec, weir_error *why)
@@ -39,7 +41,9 @@ weir_status families_describe(const checkpoint *source, model_spec *spec, weir_e
             families[i].describe(&config, spec);
             return config.status;
         }
-        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "", name);
+        if (!strstr(known, name))
+            snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
+                     name);
     }
     return status_fail(why, WEIR_UNSUPPORTED, "%s: unknown architecture '%.64s'; Weir runs %s",
                        source->metadata_path, wanted, known);

@@ -9,7 +9,7 @@ weir_status families_describe(const checkpoint *source, model_spec *spec, weir_e
 
 typedef void family_describer(model_config *config, model_spec *spec);
 family_describer describe_llama, describe_mistral, describe_mixtral, describe_qwen2, describe_qwen3,
-    describe_qwen3_moe, describe_granite, describe_granite_moe;
+    describe_qwen3_moe, describe_granite, describe_granite_moe, describe_kolibri1;
 
 /* ---- What the families share, in standard.c. ---- */
 
@@ -17,6 +17,7 @@ family_describer describe_llama, describe_mistral, describe_mixtral, describe_qw
 typedef struct {
     float theta, epsilon;
     size_t head_dim, n_kv_heads;
+    config_key width_key; /* of the FFN, in a family that has no intermediate_size */
 } standard_defaults;
 
 /* Describes a stack of equal dense layers under the usual names, for a family to adjust. */
@@ -24,6 +25,9 @@ void standard_describe(model_config *config, standard_defaults defaults, model_s
 
 /* Reads the number of experts and of choices, for a layer whose FFN is routed. */
 void standard_route(model_config *config, layer_spec *layer);
+
+/* Whether the settings' list of layer types, which must exist, gives this layer a window. */
+bool standard_layer_slides(model_config *config, size_t layer);
 
 /* GGUF files of several architectures interleave the rows of Q and K. */
 extern const tensor_name standard_interleaved_names[];

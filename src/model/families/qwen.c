@@ -1,7 +1,5 @@
 /* Qwen2 has biases on Q, K and V. Qwen3 norms each head of Q and K instead, and its MoE form
  * routes the FFN in most or all layers. */
-#include <string.h>
-
 #include "model/families/families.h"
 
 static size_t read_window(model_config *config)
@@ -16,25 +14,14 @@ static size_t read_window(model_config *config)
  */
 static void add_windows(model_config *config, model_spec *spec)
 {
-    const config_key types_key = KEY("layer_types", NULL),
-                     first_key = KEY("max_window_layers", NULL);
-    const json_object *types = config_value(config, types_key);
+    const config_key first_key = KEY("max_window_layers", NULL);
+    const bool listed = config_value(config, KEY("layer_types", NULL)) != NULL;
     const size_t window = read_window(config);
     const size_t first =
         config_value(config, first_key) ? config_count(config, first_key, 0, SPEC_MAX_TOKENS) : 28;
-    for (size_t i = 0; i < spec->n_layers; i++) {
-        bool slides = i >= first;
-        if (types) {
-            const char *type = i < json_count(types)
-                                   ? json_object_get_string(json_object_array_get_idx(types, i))
-                                   : NULL;
-            slides = type && !strcmp(type, "sliding_attention");
-            if (!slides && (!type || strcmp(type, "full_attention") != 0))
-                config_refuse(config, types_key,
-                              "full_attention or sliding_attention for each layer");
-        }
-        spec->layers[i].heads.window = slides ? window : 0;
-    }
+    for (size_t i = 0; i < spec->n_layers; i++)
+        if (listed ? standard_layer_slides(config, i) : i >= first)
+            spec->layers[i].heads.window = window;
 }
 
 void describe_qwen2(model_config *config, model_spec *spec)

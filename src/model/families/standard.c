@@ -138,8 +138,10 @@ void standard_describe(model_config *config, standard_defaults defaults, model_s
     layer.qkv_bias = has_bias(config, "attention_bias", "blk.0.attn_q.bias");
     layer.output_bias = has_bias(config, "attention_bias", "blk.0.attn_output.bias");
     layer.ffn_bias = has_bias(config, "mlp_bias", "blk.0.ffn_gate.bias");
-    layer.ffn_width = config_count(config, KEY("intermediate_size", "feed_forward_length"),
-                                   CONFIG_REQUIRED, SPEC_MAX_WIDTH);
+    const config_key usual_width = KEY("intermediate_size", "feed_forward_length");
+    layer.ffn_width =
+        config_count(config, defaults.width_key.json ? defaults.width_key : usual_width,
+                     CONFIG_REQUIRED, SPEC_MAX_WIDTH);
     for (size_t i = 0; i < spec->n_layers; i++)
         spec->layers[i] = layer;
     spec->embedding_scale = spec->residual_scale = spec->logit_scale = 1;
@@ -156,4 +158,18 @@ void standard_route(model_config *config, layer_spec *layer)
         config, KEY("num_experts_per_tok", "expert_used_count"), CONFIG_REQUIRED,
         layer->n_experts < NUMERICS_MAX_CHOICES ? layer->n_experts : NUMERICS_MAX_CHOICES);
     layer->renormalise = true;
+}
+
+bool standard_layer_slides(model_config *config, size_t layer)
+{
+    const config_key key = KEY("layer_types", "attention.sliding_window_pattern");
+    const json_object *types = config_value(config, key);
+    json_object *type = layer < json_count(types) ? json_object_array_get_idx(types, layer) : NULL;
+    if (config_is_gguf(config) && json_object_is_type(type, json_type_boolean))
+        return json_object_get_boolean(type);
+    const char *name = type ? json_object_get_string(type) : "";
+    const bool slides = strcmp(name, "sliding_attention") == 0;
+    if (!slides && strcmp(name, "full_attention") != 0)
+        config_refuse(config, key, "a list that says of each layer whether it is full or slides");
+    return slides;
 }
