@@ -36,7 +36,7 @@ static double time_tile(cpu_matmul kernel, cpu_tile tile)
 static void print_row(cpu_matmul kernel, cpu_tile tile)
 {
     static const size_t counts[] = {1, 2, 4, 8, 32, MOST_INPUTS};
-    printf("%-6s%-10s", tile.format->name, tile.interleaved ? "resident" : "as filed");
+    printf("%-8s%-10s", tile.format->name, tile.interleaved ? "resident" : "as filed");
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         tile.n_inputs = counts[i];
         const double giga_rows = 1e-9 * CPU_TILE / time_tile(kernel, tile);
@@ -72,7 +72,7 @@ int main(int argc, char **argv)
     float_mode_enter();
 
     printf("%s, one thread, rows of %zu. GB/s for one input, then GMAC/s by number of inputs.\n"
-           "format layout       GB/s       1       2       4       8      32     512\n",
+           "format  layout       GB/s       1       2       4       8      32     512\n",
            cpu_tier_name(tier), columns);
     for (format_id id = 0; id < FORMAT_COUNT; id++) {
         const format *kind = format_get(id);
@@ -89,6 +89,8 @@ int main(int argc, char **argv)
                                                    .input_bytes = input_bytes | MEM_ALIGNMENT,
                                                    .out = out,
                                                    .panel = panel,
+                                                   .scales = (const float *)inputs,
+                                                   .blocks_per_scale = 4,
                                                    .interleaved = interleaved});
     }
     return 0;

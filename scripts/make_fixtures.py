@@ -28,10 +28,11 @@ def write_model(folder: Path, model: catalogue.Model) -> None:
     tensors = weights.draw(model, rng)
     tokenizer = vocabulary.train(model.pre_tokenizer)
 
+    if not model.quantised:
+        hub_folder.write(folder, model, tensors, tokenizer)
     with tempfile.TemporaryDirectory() as scratch:
-        source = Path(scratch) if model.quantised else folder
-        hub_folder.write(source, model, tensors, tokenizer)
-        network = reference.load(str(source))
+        hub_folder.write(Path(scratch), model, tensors, tokenizer, plain=True)
+        network = reference.load(scratch)
         ids = reference.draw_ids(network, rng)
         np.save(folder / "logits.npy", reference.logits(network, ids))
     (folder / "ids.json").write_text(json.dumps(ids) + "\n")

@@ -27,12 +27,20 @@ static inline backend_ref backend_at(backend_ref base, size_t bytes)
     return (backend_ref){base.buffer, base.offset + bytes};
 }
 
+/* One float for each block of a matrix's weights, [row of blocks][block]; edge blocks are short. */
+typedef struct {
+    const format *format;             /* NULL unless the weights' format has a scale plane */
+    size_t block_rows, block_columns; /* multiples of NUMERICS_BLOCK */
+    backend_ref values;               /* at any alignment */
+} backend_scales;
+
 typedef struct {
     const format *format;
     size_t rows, columns; /* columns is a multiple of NUMERICS_BLOCK */
     backend_ref weights;  /* at any alignment */
     backend_ref bias;     /* f32 [rows], or none */
     bool pinned;          /* in pinned memory, as the file has it; else as load_rows laid it out */
+    backend_scales scales;
 } backend_matrix;
 
 /* down(silu(gate x) * up x). The width between them is a multiple of NUMERICS_BLOCK. */

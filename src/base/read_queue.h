@@ -5,7 +5,7 @@
 #include "base/mem.h"
 #include "base/status.h"
 
-enum { READ_QUEUE_DEPTH = 64, READ_QUEUE_THREADS = 8 };
+enum { READ_QUEUE_DEPTH = 128, READ_QUEUE_THREADS = 8 };
 
 typedef struct read_request {
     int descriptor;

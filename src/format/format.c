@@ -21,6 +21,15 @@ static void widen_bf16(const uint8_t *bytes, size_t n, float *out)
         out[i] = bf16_to_float(load_u16(bytes + 2 * i));
 }
 
+/* e4m3 lines up with a half of 1/256 its value, subnormals included. It has no infinity. */
+static void widen_fp8(const uint8_t *bytes, size_t n, float *out)
+{
+    for (size_t i = 0; i < n; i++) {
+        const int magnitude = bytes[i] & 0x7f, half = magnitude == 0x7f ? 0x7e00 : magnitude << 7;
+        out[i] = 256 * half_to_float((uint16_t)((bytes[i] & 0x80) << 8 | half));
+    }
+}
+
 /* clang-format off */
 static const format formats[FORMAT_COUNT] = {
     {.id = FORMAT_F32, .name = "F32", .gguf_type = 0, .in_safetensors = true,
@@ -29,6 +38,9 @@ static const format formats[FORMAT_COUNT] = {
      .block_weights = 1, .block_bytes = 2, .activation = ACTIVATION_F32, .widen = widen_f16},
     {.id = FORMAT_BF16, .name = "BF16", .gguf_type = 30, .in_safetensors = true,
      .block_weights = 1, .block_bytes = 2, .activation = ACTIVATION_BF16, .widen = widen_bf16},
+    {.id = FORMAT_FP8, .name = "F8_E4M3", .gguf_type = -1, .in_safetensors = true,
+     .block_weights = 1, .block_bytes = 1, .activation = ACTIVATION_BF16, .widen = widen_fp8,
+     .has_scale_plane = true},
     {.id = FORMAT_Q8_0, .name = "Q8_0", .gguf_type = 8,
      .block_weights = 32, .block_bytes = 34, .activation = ACTIVATION_INT8, .unpack = unpack_q8_0,
      .min_value = -128, .max_value = 127},
@@ -68,7 +80,7 @@ const format *format_get(format_id id)
 const format *format_from_gguf(uint32_t type)
 {
     for (size_t i = 0; i < FORMAT_COUNT; i++)
-        if ((uint32_t)formats[i].gguf_type == type)
+        if (formats[i].gguf_type == (int64_t)type)
             return &formats[i];
     return NULL;
 }

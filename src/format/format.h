@@ -9,6 +9,7 @@ typedef enum {
     FORMAT_F32,
     FORMAT_F16,
     FORMAT_BF16,
+    FORMAT_FP8,
     FORMAT_Q8_0,
     FORMAT_Q4_0,
     FORMAT_Q5_0,
@@ -34,13 +35,14 @@ typedef struct {
 typedef struct {
     format_id id;
     const char *name;
-    int gguf_type;
+    int gguf_type;       /* -1 if it has none */
     bool in_safetensors; /* under `name` as its dtype */
     size_t block_weights, block_bytes;
     format_activation activation;
 
     /* Float formats. */
     void (*widen)(const uint8_t *bytes, size_t n, float *out);
+    bool has_scale_plane; /* a second tensor multiplies each two-dimensional block of weights */
 
     /* Integer formats. */
     void (*unpack)(const uint8_t *block, format_group *groups);
@@ -59,7 +61,8 @@ const format *format_from_dtype(const char *dtype);
 /* The name of any GGUF type, for refusing one that has no row. */
 const char *format_gguf_name(uint32_t type);
 
-/* `n` is a multiple of block_weights in both. Decoding is exact but for the offset's rounding. */
+/* `n` is a multiple of block_weights in both. Decoding is exact but for the offset's rounding,
+ * and leaves out any scale plane. */
 static inline size_t format_bytes(const format *kind, size_t n)
 {
     return n / kind->block_weights * kind->block_bytes;

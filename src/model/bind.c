@@ -69,11 +69,16 @@ static short_text shape_text(const uint64_t *shape, size_t n)
     return out;
 }
 
+static bool is_plain_float(const format *kind)
+{
+    return kind && kind->widen && !kind->has_scale_plane;
+}
+
 static weir_status check_tensor(const binder *b, const checkpoint_tensor *tensor,
                                 const uint64_t *shape, size_t n_dimensions)
 {
     const char *path = tensor->extent.file->path;
-    if (!tensor->format || (n_dimensions == 1 && !tensor->format->widen))
+    if (!tensor->format || (n_dimensions == 1 && !is_plain_float(tensor->format)))
         return status_fail(b->why, WEIR_UNSUPPORTED,
                            "%s: tensor %s is stored as %s, which Weir does not read; use another "
                            "quantisation, such as Q4_K_M or Q8_0",
@@ -92,6 +97,30 @@ static weir_status check_tensor(const binder *b, const checkpoint_tensor *tensor
                            "multiple of %d, up to %d",
                            path, tensor->name, shape[n_dimensions - 1], NUMERICS_BLOCK,
                            SPEC_MAX_WIDTH);
+    return WEIR_OK;
+}
+
+/* The scales of X.weight are X.weight_scale_inv, and multiply despite that name. */
+static weir_status find_scales(const binder *b, const checkpoint_tensor *weights,
+                               store_matrix *matrix)
+{
+    const checkpoint *source = b->decoder->source;
+    const model_spec *spec = &b->decoder->spec;
+    char name[CHECKPOINT_MAX_NAME + sizeof "_scale_inv"];
+    snprintf(name, sizeof name, "%s_scale_inv", weights->name);
+    const checkpoint_tensor *scales = checkpoint_find(source, name);
+    const uint64_t shape[] = {size_divide_up(matrix->rows, spec->scale_block_rows),
+                              size_divide_up(matrix->columns, spec->scale_block_columns)};
+    if (!scales || !is_plain_float(scales->format) || scales->n_dimensions != 2 ||
+        memcmp(scales->shape, shape, sizeof shape) != 0)
+        return status_fail(b->why, WEIR_BAD_FILE,
+                           "%s: tensor %s is %s, and so needs its scales: %s, floats of shape %s",
+                           weights->extent.file->path, weights->name, weights->type_name, name,
+                           shape_text(shape, 2).text);
+    b->used[scales - source->tensors] = true;
+    matrix->scales =
+        (backend_scales){scales->format, spec->scale_block_rows, spec->scale_block_columns, {0}};
+    matrix->scale_extent = scales->extent;
     return WEIR_OK;
 }
 
@@ -118,10 +147,20 @@ static resident_item locate(binder *b, tensor_role role, bool bias, size_t rows,
         return (resident_item){0};
     b->used[found.tensor - source->tensors] = true;
 
-    store_matrix matrix = {found.tensor->format, rows, size_max(columns, 1), found.tensor->extent};
+    store_matrix matrix = {found.tensor->format, rows, size_max(columns, 1),
+                           .extent = found.tensor->extent};
     matrix.extent.bytes = rows * format_bytes(matrix.format, matrix.columns);
     matrix.extent.offset +=
         ((stacked ? b->expert * halves : 0) + (view == VIEW_SECOND_HALF)) * matrix.extent.bytes;
+    if (matrix.format->has_scale_plane &&
+        (stacked || view != VIEW_WHOLE || role == TENSOR_EMBEDDING))
+        b->status =
+            status_fail(b->why, WEIR_UNSUPPORTED,
+                        "%s: tensor %s is %s, which Weir reads neither in an embedding nor "
+                        "in fused experts; use the model's BF16 release or a GGUF file",
+                        found.tensor->extent.file->path, found.tensor->name, matrix.format->name);
+    else if (matrix.format->has_scale_plane)
+        b->status = find_scales(b, found.tensor, &matrix);
     return (resident_item){.source = matrix,
                            .interleaved_head = view == VIEW_INTERLEAVED ? layer->heads.head_dim : 0,
                            .to_f32 = columns == 0};
@@ -154,6 +193,9 @@ static void bind_matrix(binder *b, tensor_role role, size_t rows, size_t columns
     const resident_item item = locate(b, role, false, rows, columns);
     *out = store_place_matrix(&item.source, (backend_ref){0});
     keep_resident(b, item, &out->weights);
+    if (item.source.scales.format)
+        keep_resident(b, (resident_item){.source = store_scale_plane(&item.source)},
+                      &out->scales.values);
     if (bias)
         keep_resident(b, locate(b, role, true, rows, 0), &out->bias);
 }
@@ -186,7 +228,8 @@ static void bind_experts(binder *b, const layer_spec *layer, store_layer *out)
         matrices[EXPERT_UP] = locate(b, TENSOR_EXPERT_UP, false, width, hidden).source;
         matrices[EXPERT_DOWN] = locate(b, TENSOR_EXPERT_DOWN, false, hidden, width).source;
         for (size_t m = 0; m < EXPERT_MATRICES && b->status == WEIR_OK; m++)
-            if (matrices[m].format != out->experts[0].matrices[m].format)
+            if (matrices[m].format != out->experts[0].matrices[m].format ||
+                matrices[m].scales.format != out->experts[0].matrices[m].scales.format)
                 b->status = status_fail(b->why, WEIR_UNSUPPORTED,
                                         "%s: experts 0 and %zu of layer %zu differ in format; "
                                         "Weir needs a layer's experts to be alike",

@@ -90,6 +90,7 @@ typedef struct {
     float epsilon;
     float embedding_scale, attention_scale, residual_scale, logit_scale;
     rope_spec rope;
+    size_t scale_block_rows, scale_block_columns; /* of the matrices that have a scale plane */
 
     size_t n_layers;
     layer_spec layers[SPEC_MAX_LAYERS];

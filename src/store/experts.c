@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     backend_buffer *buffer;
-    backend_ref (*weights)[EXPERT_MATRICES]; /* [expert] */
+    backend_ref (*weights)[EXPERT_PARTS]; /* [expert] */
 } resident_layer;
 
 struct expert_store {
@@ -55,7 +55,7 @@ static size_t most_experts(const expert_sources *sources)
 void experts_cost(const expert_sources *sources, plan_input *input)
 {
     /* Bounds on the tables: for each expert, for each layer, and for the round and the fetcher. */
-    enum { EXPERT_TABLES = 256, LAYER_TABLES = 4 * MEM_PAGE, ROUND_TABLES = 1024 };
+    enum { EXPERT_TABLES = 512, LAYER_TABLES = 4 * MEM_PAGE, ROUND_TABLES = 2048 };
     if (!most_experts(sources))
         return;
     size_t tables = 64 * KIB + most_experts(sources) * ROUND_TABLES;
@@ -70,16 +70,20 @@ static weir_status load_layer(resident_layer *out, const store_layer *layer,
                               resident_loader *loader, weir_error *why)
 {
     out->weights = mem_alloc(loader->budget, layer->n_experts, sizeof *out->weights);
-    const size_t n_items = layer->n_experts * EXPERT_MATRICES;
-    resident_item *items = mem_alloc(loader->budget, n_items, sizeof *items);
+    resident_item *items =
+        mem_alloc(loader->budget, layer->n_experts * EXPERT_PARTS, sizeof *items);
     if (!out->weights || !items) {
         mem_free(items);
         return status_no_memory(why, "the experts");
     }
-    for (size_t i = 0; i < n_items; i++) {
-        const size_t m = i / layer->n_experts, expert = i % layer->n_experts; /* as files run */
-        items[i] = (resident_item){.source = layer->experts[expert].matrices[m],
-                                   .out = &out->weights[expert][m]};
+    size_t n_items = 0;
+    for (size_t part = 0; part < EXPERT_PARTS; part++) { /* in the order that stacked files have */
+        for (size_t expert = 0; expert < layer->n_experts; expert++) {
+            items[n_items] =
+                (resident_item){.source = store_expert_part(&layer->experts[expert], part),
+                                .out = &out->weights[expert][part]};
+            n_items += items[n_items].source.extent.bytes > 0;
+        }
     }
     const weir_status status = resident_load(loader, items, n_items, &out->buffer, why);
     mem_free(items);
@@ -150,20 +154,13 @@ static const store_expert *source_of(const expert_store *store, const expert_nee
     return &store->sources.layers[store->layer].experts[need->expert];
 }
 
-static backend_ffn place_resident(const store_expert *expert, const backend_ref *weights)
-{
-    const store_matrix *matrices = expert->matrices;
-    return (backend_ffn){store_place_matrix(&matrices[EXPERT_GATE], weights[EXPERT_GATE]),
-                         store_place_matrix(&matrices[EXPERT_UP], weights[EXPERT_UP]),
-                         store_place_matrix(&matrices[EXPERT_DOWN], weights[EXPERT_DOWN])};
-}
-
 static void make_ready(expert_store *store, const expert_need *need)
 {
     const store_expert *source = source_of(store, need);
     const backend_ffn ffn =
         need->slot ? fetcher_place(source, need->slot->buffer)
-                   : place_resident(source, store->resident[store->layer].weights[need->expert]);
+                   : store_place_expert(source, store->resident[store->layer].weights[need->expert],
+                                        false);
     store->ready[store->n_ready] = (backend_expert){ffn, need->first, need->count};
     store->ready_slots[store->n_ready++] = need->slot;
 }

@@ -15,11 +15,11 @@ typedef struct expert_fetch expert_fetch;
 typedef struct {
     read_request request; /* first, so that a finished request leads back here */
     expert_fetch *owner;
-    const file_extent *extent;
-} matrix_read;
+    file_extent extent;
+} part_read;
 
 struct expert_fetch {
-    matrix_read reads[EXPERT_MATRICES];
+    part_read reads[EXPERT_PARTS];
     size_t tag, n_pending;
     const file_handle *failed_file; /* of the first read that failed, with its result */
     long failure;
@@ -73,47 +73,46 @@ void fetcher_close(store_fetcher *fetcher)
     mem_free(fetcher);
 }
 
-/* Where matrix `m`'s window starts in a slot. A window may need one block more than its bytes. */
-static size_t window_start(const store_expert *expert, size_t m)
+/* A window may need one block more than its bytes do. */
+static size_t window_bytes(file_extent extent)
 {
-    size_t start = 0;
-    for (size_t i = 0; i < m; i++)
-        start += size_round_up(expert->matrices[i].extent.bytes, IO_BLOCK) + IO_BLOCK;
-    return start;
+    return extent.bytes ? size_round_up(extent.bytes, IO_BLOCK) + IO_BLOCK : 0;
 }
 
 size_t fetcher_slot_bytes(const store_expert *expert)
 {
-    return window_start(expert, EXPERT_MATRICES);
+    size_t bytes = 0;
+    for (size_t part = 0; part < EXPERT_PARTS; part++)
+        bytes += window_bytes(store_expert_part(expert, part).extent);
+    return bytes;
 }
 
 backend_ffn fetcher_place(const store_expert *expert, backend_buffer *slot)
 {
-    backend_matrix placed[EXPERT_MATRICES];
-    for (size_t m = 0; m < EXPERT_MATRICES; m++) {
-        const store_matrix *matrix = &expert->matrices[m];
-        const size_t offset = window_start(expert, m) + matrix->extent.offset % IO_BLOCK;
-        placed[m] = store_place_matrix(matrix, (backend_ref){slot, offset});
-        placed[m].pinned = true;
+    backend_ref parts[EXPERT_PARTS];
+    for (size_t part = 0, window = 0; part < EXPERT_PARTS; part++) {
+        const file_extent extent = store_expert_part(expert, part).extent;
+        parts[part] = (backend_ref){slot, window + extent.offset % IO_BLOCK};
+        window += window_bytes(extent);
     }
-    return (backend_ffn){placed[EXPERT_GATE], placed[EXPERT_UP], placed[EXPERT_DOWN]};
+    return store_place_expert(expert, parts, true);
 }
 
-static direct_file *direct_of(store_fetcher *fetcher, const matrix_read *read)
+static direct_file *direct_of(store_fetcher *fetcher, const part_read *read)
 {
-    return &fetcher->direct[read->extent->file - fetcher->files];
+    return &fetcher->direct[read->extent.file - fetcher->files];
 }
 
 /* Queues the rest of the window. After a short read it may be unaligned, and so not direct. */
-static void push_read(store_fetcher *fetcher, matrix_read *read)
+static void push_read(store_fetcher *fetcher, part_read *read)
 {
     read_request *request = &read->request;
     const direct_file *direct = direct_of(fetcher, read);
     request->descriptor = direct->refused || request->offset % IO_BLOCK
-                              ? read->extent->file->descriptor
+                              ? read->extent.file->descriptor
                               : direct->descriptor;
     request->bytes =
-        size_round_up(read->extent->offset + read->extent->bytes, IO_BLOCK) - request->offset;
+        size_round_up(read->extent.offset + read->extent.bytes, IO_BLOCK) - request->offset;
     fetcher->queue->push(fetcher->queue, request);
 }
 
@@ -122,25 +121,28 @@ void fetcher_add(store_fetcher *fetcher, const store_expert *expert, uint8_t *sl
     expert_fetch *fetch = fetcher->fetches;
     while (fetch->n_pending)
         fetch++;
-    *fetch = (expert_fetch){.tag = tag, .n_pending = EXPERT_MATRICES};
+    *fetch = (expert_fetch){.tag = tag};
     fetcher->in_flight++;
-    for (size_t m = 0; m < EXPERT_MATRICES; m++) {
-        const file_extent *extent = &expert->matrices[m].extent;
-        fetch->reads[m] = (matrix_read){
-            .request = {.offset = extent->offset - extent->offset % IO_BLOCK,
-                        .out = slot + window_start(expert, m)},
+    for (size_t part = 0; part < EXPERT_PARTS; part++) {
+        const file_extent extent = store_expert_part(expert, part).extent;
+        if (extent.bytes == 0)
+            continue;
+        fetch->reads[part] = (part_read){
+            .request = {.offset = extent.offset - extent.offset % IO_BLOCK, .out = slot},
             .owner = fetch,
             .extent = extent,
         };
-        push_read(fetcher, &fetch->reads[m]);
+        fetch->n_pending++;
+        push_read(fetcher, &fetch->reads[part]);
+        slot += window_bytes(extent);
     }
 }
 
 /* Takes in one result, and says whether the read has ended. */
-static bool settle_read(store_fetcher *fetcher, matrix_read *read)
+static bool settle_read(store_fetcher *fetcher, part_read *read)
 {
     read_request *request = &read->request;
-    const file_handle *file = read->extent->file;
+    const file_handle *file = read->extent.file;
     const bool was_direct = request->descriptor != file->descriptor;
     const long result = file_read_result(file, request->result);
     if (result > 0) {
@@ -149,7 +151,7 @@ static bool settle_read(store_fetcher *fetcher, matrix_read *read)
         fetcher->bytes_read += (uint64_t)result;
         request->offset += (uint64_t)result;
         request->out = (uint8_t *)request->out + result;
-        return request->offset >= read->extent->offset + read->extent->bytes;
+        return request->offset >= read->extent.offset + read->extent.bytes;
     }
     if (result == -EINVAL && was_direct) { /* some devices open for direct reads, and refuse them */
         direct_of(fetcher, read)->refused = true;
@@ -169,7 +171,7 @@ bool fetcher_poll(store_fetcher *fetcher, bool wait, fetch_result *out, weir_err
     read_queue *queue = fetcher->queue;
     while (fetcher->in_flight) {
         queue->flush(queue);
-        matrix_read *read = (matrix_read *)queue->pop(queue, wait);
+        part_read *read = (part_read *)queue->pop(queue, wait);
         if (!read)
             break;
         expert_fetch *fetch = read->owner;

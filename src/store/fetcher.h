@@ -1,11 +1,12 @@
-/* Reads experts into slots, many at a time and past the page cache. Each matrix is read as the
- * aligned window that encloses it, so it lands a little way into its part of the slot. */
+/* Reads experts into slots, many at a time and past the page cache. Each part is read as the
+ * aligned window that encloses it, so it lands a little way into its share of the slot. */
 #pragma once
 
 #include "base/read_queue.h"
 #include "store/matrix.h"
 
-enum { FETCHER_DEPTH = READ_QUEUE_DEPTH / 4 }; /* experts in flight */
+enum { FETCHER_DEPTH = 16 }; /* experts in flight */
+_Static_assert(FETCHER_DEPTH *EXPERT_PARTS <= READ_QUEUE_DEPTH, "each part is one read");
 
 typedef struct store_fetcher store_fetcher;
 

@@ -3,19 +3,34 @@
 
 #include "backend/backend.h"
 #include "base/file.h"
+#include "base/size.h"
 
 typedef struct {
     const format *format;
     size_t rows, columns;
     file_extent extent;
+    backend_scales scales; /* with no values yet */
+    file_extent scale_extent;
 } store_matrix;
+
+/* A matrix's scale plane, as a matrix itself. It has no bytes if the format has no such plane. */
+static inline store_matrix store_scale_plane(const store_matrix *matrix)
+{
+    const backend_scales *scales = &matrix->scales;
+    if (!scales->format)
+        return (store_matrix){0};
+    return (store_matrix){scales->format, size_divide_up(matrix->rows, scales->block_rows),
+                          size_divide_up(matrix->columns, scales->block_columns),
+                          .extent = matrix->scale_extent};
+}
 
 static inline backend_matrix store_place_matrix(const store_matrix *source, backend_ref weights)
 {
-    return (backend_matrix){source->format, source->rows, source->columns, weights, {0}, false};
+    return (backend_matrix){source->format, source->rows, source->columns, weights,
+                            .scales = source->scales};
 }
 
-enum { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_MATRICES };
+enum { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_MATRICES, EXPERT_PARTS = 2 * EXPERT_MATRICES };
 
 typedef struct {
     store_matrix matrices[EXPERT_MATRICES];
@@ -27,10 +42,29 @@ typedef struct {
     size_t n_experts;
 } store_layer;
 
+/* An expert's parts are its matrices, and then their scale planes. */
+static inline store_matrix store_expert_part(const store_expert *expert, size_t part)
+{
+    const store_matrix *matrix = &expert->matrices[part % EXPERT_MATRICES];
+    return part < EXPERT_MATRICES ? *matrix : store_scale_plane(matrix);
+}
+
 static inline size_t store_expert_bytes(const store_expert *expert)
 {
     size_t bytes = 0;
-    for (size_t m = 0; m < EXPERT_MATRICES; m++)
-        bytes += expert->matrices[m].extent.bytes;
+    for (size_t part = 0; part < EXPERT_PARTS; part++)
+        bytes += store_expert_part(expert, part).extent.bytes;
     return bytes;
+}
+
+static inline backend_ffn store_place_expert(const store_expert *expert,
+                                             const backend_ref parts[EXPERT_PARTS], bool pinned)
+{
+    backend_matrix placed[EXPERT_MATRICES];
+    for (size_t m = 0; m < EXPERT_MATRICES; m++) {
+        placed[m] = store_place_matrix(&expert->matrices[m], parts[m]);
+        placed[m].scales.values = parts[EXPERT_MATRICES + m];
+        placed[m].pinned = pinned;
+    }
+    return (backend_ffn){placed[EXPERT_GATE], placed[EXPERT_UP], placed[EXPERT_DOWN]};
 }

@@ -42,6 +42,13 @@ static float *make_floats(size_t n, fill how, uint64_t *seed)
 
 static void make_float_weights(const format *kind, uint8_t *bytes, size_t n, uint64_t *seed)
 {
+    if (kind->id == FORMAT_FP8) { /* every finite code, and one NaN in the last row */
+        for (size_t i = 0; i < n; i++)
+            while (((bytes[i] = (uint8_t)(random_bits(seed) >> 24)) & 0x7f) == 0x7f)
+                continue;
+        bytes[n - 1] = 0xff;
+        return;
+    }
     for (size_t i = 0; i < n; i++) {
         const float value = ldexpf(random_float(seed), -(int)(random_bits(seed) % 24));
         const uint16_t narrow =
@@ -79,6 +86,10 @@ static void make_integer_weights(const format *kind, uint8_t *block, size_t n, f
     }
 }
 
+/* For the longest row here, whose last stretch is short. */
+enum { BLOCKS_PER_SCALE = 6 };
+static const float block_scales[] = {0.3f, 1.7f, 1e-3f, 0.9f, 2.1f, 0.11f, 0.6f};
+
 static float *multiply(const cpu_kernels *kernels, bool exact, cpu_tile tile, const float *inputs)
 {
     const format_id id = tile.format->id;
@@ -88,6 +99,8 @@ static float *multiply(const cpu_kernels *kernels, bool exact, cpu_tile tile, co
     uint8_t *prepared = testing_alloc(tile.n_inputs, tile.input_bytes);
     kernels->prepare[matmul.input](inputs, tile.n_inputs * tile.n_blocks, prepared);
     tile.inputs = prepared;
+    tile.scales = tile.format->has_scale_plane ? block_scales : NULL;
+    tile.blocks_per_scale = BLOCKS_PER_SCALE;
     tile.out = testing_alloc(tile.n_inputs * CPU_TILE, sizeof(float));
     memset(tile.out, 0x7f, tile.n_inputs * CPU_TILE * sizeof(float));
     tile.panel = testing_alloc(cpu_panel_bytes(tile.n_blocks), 1);
@@ -122,7 +135,7 @@ static void compare_matmul(const cpu_kernels *kernels, const format *kind, size_
                      .row_bytes = row_bytes,
                      .n_blocks = columns / NUMERICS_BLOCK,
                      .next = weights};
-    for (int exact = 0; exact <= (kind->widen != NULL); exact++) {
+    for (int exact = 0; exact <= (specification.exact[kind->id] != NULL); exact++) {
         tile.n_inputs = MOST_INPUTS;
         float *expected = multiply(&specification, exact, tile, inputs);
         for (; tile.n_inputs > 0; tile.n_inputs = size_min(tile.n_inputs - 1, 7)) {
@@ -304,10 +317,12 @@ TEST(specification_is_a_dot_product)
             make_float_weights(kind, weights, CPU_TILE * COLUMNS, &seed);
         const cpu_tile tile = {kind, weights, row_bytes, COLUMNS / NUMERICS_BLOCK, .n_inputs = 1};
         float *found = multiply(&kernels, false, tile, input);
-        for (size_t r = 0; r < CPU_TILE; r++) {
+        for (size_t r = 0; r < CPU_TILE - (kind->id == FORMAT_FP8); r++) {
             format_decode(kind, weights + r * row_bytes, COLUMNS, row);
             double exact = 0, energy = 0;
             for (size_t i = 0; i < COLUMNS; i++) {
+                if (kind->has_scale_plane)
+                    row[i] *= block_scales[i / NUMERICS_BLOCK / BLOCKS_PER_SCALE];
                 exact += (double)row[i] * input[i];
                 energy += (double)row[i] * row[i];
             }

@@ -222,3 +222,19 @@ def test_the_ambiguous_yarn_factor_of_a_gguf_is_ignored(tmp_path, logits_hash):
     file = tmp_path / "model.gguf"
     file.write_bytes(data[:16] + struct.pack("<Q", n_keys + 2) + entry + data[24:])
     assert logits_hash(file) == logits_hash(MODELS / "llama-yarn")
+
+
+def test_fp8_without_the_right_scales(tmp_path, refused):
+    file = copy_model("kolibri-moe-fp8", tmp_path) / "model.safetensors"
+    tensors = read_safetensors(file)
+    name = "model.layers.1.mlp.experts.2.up_proj.weight_scale_inv"
+    write_safetensors(file, {k: v for k, v in tensors.items() if k != name})
+    refused(file, name, "[2, 2]")
+    write_safetensors(file, {**tensors, name: ("F32", [4, 1], tensors[name][2])})
+    refused(file, name, "[2, 2]")
+
+
+def test_relatives_of_kolibri_are_refused(tmp_path, refused):
+    model = copy_model("kolibri-moe", tmp_path)
+    edit_json(model / "config.json", index_topk=2048)
+    refused(model, "index_topk", "Kolibri-1.1")

@@ -55,6 +55,22 @@ TEST(every_half_widens_exactly_while_denormals_flush)
     float_mode_set(mode);
 }
 
+TEST(every_fp8_widens_exactly_while_denormals_flush)
+{
+    const float_mode mode = float_mode_enter();
+    for (int code = 0; code <= UINT8_MAX; code++) {
+        const int exponent = code >> 3 & 15, mantissa = code & 7;
+        const float magnitude =
+            ldexpf((float)(exponent ? 8 + mantissa : mantissa), exponent ? exponent - 10 : -9);
+        float found;
+        format_decode(format_get(FORMAT_FP8), &(uint8_t){(uint8_t)code}, 1, &found);
+        REQUIRE((code & 0x7f) == 0x7f
+                    ? isnan(found)
+                    : float_bits(found) == float_bits(code >> 7 ? -magnitude : magnitude));
+    }
+    float_mode_set(mode);
+}
+
 TEST(narrowing_rounds_to_nearest_even)
 {
     for (uint32_t low = 0; low < 0x7bff; low++) {
@@ -78,6 +94,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decoders_equal_the_gguf_package),
         cmocka_unit_test(every_half_widens_exactly_while_denormals_flush),
+        cmocka_unit_test(every_fp8_widens_exactly_while_denormals_flush),
         cmocka_unit_test(narrowing_rounds_to_nearest_even),
     };
     return RUN_TESTS(tests, argc, argv);

@@ -50,6 +50,9 @@ typedef struct {
     float *out;
     uint8_t *panel;   /* cpu_panel_bytes of scratch */
     bool interleaved; /* the weights are laid out as interleave.h says, not as in the file */
+    /* If the format has a scale plane: one scale for each blocks_per_scale blocks of every row. */
+    const float *scales;
+    size_t blocks_per_scale;
 } cpu_tile;
 
 /* A tile in f32, with a cache line after each row to keep rows out of each other's cache sets. */

@@ -29,6 +29,7 @@ cpu_tile_room cpu_carve_tiles(cpu_carver *carver, const backend_limits *limits)
     const size_t longest = size_max(limits->columns, limits->ffn_width);
     room.weights = cpu_carve(carver, CPU_TILE * longest * sizeof(float));
     room.panel = cpu_carve(carver, cpu_panel_bytes(longest / NUMERICS_BLOCK));
+    room.scales = cpu_carve(carver, longest / NUMERICS_BLOCK * sizeof(float));
     return room;
 }
 
@@ -76,6 +77,41 @@ static size_t rows_in_tile(const cpu_tile_task *task)
     return size_min(CPU_TILE, task->matrix->rows - task->tile * CPU_TILE);
 }
 
+/* A tile lies within one row of the scale plane. */
+static void load_scales(const cpu_tile_task *task, float *out, cpu_tile *tile)
+{
+    const backend_scales *plane = &task->matrix->scales;
+    const size_t n = size_divide_up(task->matrix->columns, plane->block_columns);
+    const size_t row = task->tile * CPU_TILE / plane->block_rows;
+    format_decode(plane->format,
+                  cpu_address(backend_at(plane->values, format_bytes(plane->format, row * n))), n,
+                  out);
+    tile->scales = out;
+    tile->blocks_per_scale = plane->block_columns / NUMERICS_BLOCK;
+}
+
+/* Turns the tile into one of f32 weights, in the room. */
+static void decode_tile(cpu_tile *tile, const cpu_interleaving *layout, size_t n_rows,
+                        const cpu_tile_room *room)
+{
+    const size_t columns = tile->n_blocks * NUMERICS_BLOCK;
+    float *decoded = (float *)room->weights;
+    for (size_t row = 0; layout->lanes && row < n_rows; row++)
+        cpu_restore_row(layout, tile->weights, row, room->panel + row * layout->row_bytes);
+    format_decode(tile->format, layout->lanes ? room->panel : tile->weights, n_rows * columns,
+                  decoded);
+    for (size_t block = 0; tile->scales && block < n_rows * tile->n_blocks; block++) {
+        const float scale = tile->scales[block % tile->n_blocks / tile->blocks_per_scale];
+        for (size_t i = 0; i < NUMERICS_BLOCK; i++)
+            decoded[block * NUMERICS_BLOCK + i] *= scale;
+    }
+    tile->format = format_get(FORMAT_F32);
+    tile->weights = room->weights;
+    tile->row_bytes = columns * sizeof(float);
+    tile->interleaved = false;
+    tile->scales = NULL;
+}
+
 void cpu_multiply_tile(const cpu_backend *cpu, const cpu_tile_task *task, const cpu_tile_room *room,
                        float *out)
 {
@@ -99,15 +135,10 @@ void cpu_multiply_tile(const cpu_backend *cpu, const cpu_tile_task *task, const 
     void (*multiply)(const cpu_tile *) = task->inputs->kind == CPU_INPUT_F32
                                              ? cpu->kernels.exact[kind->id]
                                              : cpu->kernels.fast[kind->id].multiply;
+    if (kind->has_scale_plane)
+        load_scales(task, room->scales, &tile);
     if (!multiply) {
-        for (size_t row = 0; layout.lanes && row < n_rows; row++)
-            cpu_restore_row(&layout, tile.weights, row, room->panel + row * layout.row_bytes);
-        tile.interleaved = false;
-        format_decode(kind, layout.lanes ? room->panel : tile.weights, n_rows * matrix->columns,
-                      (float *)room->weights);
-        tile.weights = room->weights;
-        tile.format = format_get(FORMAT_F32);
-        tile.row_bytes = matrix->columns * sizeof(float);
+        decode_tile(&tile, &layout, n_rows, room);
         multiply = cpu->kernels.exact[FORMAT_F32];
     } else if (n_rows < CPU_TILE) { /* a kernel reads a whole tile */
         tile.weights = memcpy(room->weights, tile.weights, n_rows * tile.row_bytes);

@@ -26,6 +26,7 @@ typedef struct {
     float *out[2];    /* [input][CPU_TILE] */
     uint8_t *weights; /* one tile, padded or decoded */
     uint8_t *panel;
+    float *scales; /* of one tile */
 } cpu_tile_room;
 
 cpu_input_room cpu_carve_inputs(cpu_carver *carver, const backend_limits *limits);

@@ -95,15 +95,33 @@ static bool has_bias(model_config *config, const char *json_key, const char *ggu
                                   : config_flag(config, KEY(json_key, NULL), false);
 }
 
+#define FORMATS_READ "F32, F16, BF16 or block-scaled FP8 safetensors, or a GGUF file"
+
+/* Which tensors are FP8 is left to their types, since configs do not list them all. */
+static void read_scale_block(model_config *config, model_spec *spec)
+{
+    const config_key key = KEY("quantization_config", NULL);
+    const json_object *section = config_value(config, key);
+    const json_object *block = json_member(section, "weight_block_size");
+    size_t *sides[] = {&spec->scale_block_rows, &spec->scale_block_columns};
+    bool valid = json_count(block) == 2 && !strcmp(json_text(section, "quant_method", ""), "fp8") &&
+                 !strcmp(json_text(section, "activation_scheme", "dynamic"), "dynamic");
+    for (size_t i = 0; i < 2; i++) {
+        const int64_t side = valid ? json_object_get_int64(json_object_array_get_idx(block, i)) : 0;
+        valid = side > 0 && side <= SPEC_MAX_WIDTH && side % NUMERICS_BLOCK == 0;
+        *sides[i] = valid ? (size_t)side : 128;
+    }
+    if (section && !valid)
+        config_refuse(config, key, FORMATS_READ);
+}
+
 static void refuse_other_maths(model_config *config)
 {
     const char *activation = config_text(config, KEY("hidden_act", NULL), "silu");
     if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
         config_refuse(config, KEY("hidden_act", NULL), "silu");
-    const config_key quantised[] = {KEY("quantization_config", NULL), KEY("quantization", NULL)};
-    for (size_t i = 0; i < 2; i++)
-        if (config_value(config, quantised[i]))
-            config_refuse(config, quantised[i], "F32, F16 or BF16 safetensors, or a GGUF file");
+    if (config_value(config, KEY("quantization", NULL))) /* MLX's */
+        config_refuse(config, KEY("quantization", NULL), FORMATS_READ);
     if (!config_flag(config, KEY("is_causal", "attention.causal"), true))
         config_refuse(config, KEY("is_causal", "attention.causal"), "causal attention");
 }
@@ -114,6 +132,7 @@ void standard_describe(model_config *config, standard_defaults defaults, model_s
     if (gguf) /* converters leave out only what follows from the other keys */
         defaults.head_dim = defaults.n_kv_heads = 0;
     refuse_other_maths(config);
+    read_scale_block(config, spec);
     spec->names[1] = gguf ? gguf_names : safetensors_names;
     spec->n_layers = config_count(config, KEY("num_hidden_layers", "block_count"), CONFIG_REQUIRED,
                                   SPEC_MAX_LAYERS);

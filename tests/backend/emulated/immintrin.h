@@ -28,6 +28,13 @@ static inline __m512 emulated_cvtph_ps(__m256i halves)
         .whole;
 }
 
+static inline __m512i emulated_cvtepu16_epi32(__m256i words)
+{
+    typedef uint16_t narrow __attribute__((vector_size(32)));
+    typedef uint32_t wide __attribute__((vector_size(64)));
+    return (__m512i) __builtin_convertvector((narrow)words, wide);
+}
+
 static inline __m512 emulated_fmadd_ps(__m512 a, __m512 b, __m512 c)
 {
     const emulated_vector x = {a}, y = {b}, z = {c};
@@ -64,6 +71,7 @@ static __attribute__((noinline, unused)) __m512i emulated_dpbusd_epi32(__m512i s
 
 #undef _mm512_madd_epi16
 #undef _mm512_shuffle_f32x4
+#undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtph_ps
 #undef _mm512_fmadd_ps
 #undef _mm512_fnmadd_ps
@@ -71,6 +79,7 @@ static __attribute__((noinline, unused)) __m512i emulated_dpbusd_epi32(__m512i s
 #undef _mm512_dpbusd_epi32
 #define _mm512_madd_epi16 simde_mm512_madd_epi16       /* its alias is wrong in some releases */
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4 /* and this one has none */
+#define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_fmadd_ps emulated_fmadd_ps
 #define _mm512_fnmadd_ps(a, b, c) emulated_fmadd_ps(-(a), b, c)

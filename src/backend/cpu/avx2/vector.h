@@ -43,6 +43,12 @@ CPU_INLINE vec_float vec_from_halves(vec_bits halves)
         _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
 }
 
+/* Two bytes in each lane, whose upper 16 bits are zero. */
+CPU_INLINE vec_bits vec_load_byte_pairs(const void *bytes)
+{
+    return (vec_bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(bytes));
+}
+
 /* The odd or the even elements of a followed by b. */
 CPU_INLINE vec_float vec_alternate(vec_float a, vec_float b, bool odd)
 {

@@ -43,6 +43,11 @@ CPU_INLINE vec_float vec_from_halves(vec_bits halves)
     return _mm512_cvtph_ps((__m256i) __builtin_convertvector(halves, narrow));
 }
 
+CPU_INLINE vec_bits vec_load_byte_pairs(const void *bytes)
+{
+    return (vec_bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(bytes));
+}
+
 CPU_INLINE vec_float vec_alternate(vec_float a, vec_float b, bool odd)
 {
     const vec_int even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};

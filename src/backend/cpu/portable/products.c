@@ -52,22 +52,46 @@ static void add_pairs(float *restrict lanes, const float *restrict w, const cpu_
         lanes[i] = fmaf(w[2 * i], x->even[i], fmaf(w[2 * i + 1], x->odd[i], lanes[i]));
 }
 
-static void multiply_float(const cpu_tile *tile)
+/* Adds blocks [first, end) of one row to the lanes of `count` inputs. */
+static void add_blocks(const cpu_tile *tile, const uint8_t *row, size_t first, size_t end,
+                       const uint8_t *inputs, size_t count, float lanes[][NUMERICS_LANES])
 {
     const size_t block_bytes = format_bytes(tile->format, NUMERICS_BLOCK);
+    for (size_t block = first; block < end && block < tile->n_blocks; block++) {
+        float w[NUMERICS_BLOCK];
+        tile->format->widen(row + block * block_bytes, NUMERICS_BLOCK, w);
+        for (size_t i = 0; i < count; i++)
+            add_pairs(lanes[i], w,
+                      (const cpu_float_block *)(inputs + i * tile->input_bytes) + block);
+    }
+}
+
+/* The blocks under each scale are summed from zero, and one FMA adds each lane of that. */
+static void add_scaled_blocks(const cpu_tile *tile, const uint8_t *row, const uint8_t *inputs,
+                              size_t count, float lanes[][NUMERICS_LANES])
+{
+    const float *scale = tile->scales;
+    for (size_t first = 0; first < tile->n_blocks; first += tile->blocks_per_scale, scale++) {
+        float part[BATCH][NUMERICS_LANES] = {0};
+        add_blocks(tile, row, first, first + tile->blocks_per_scale, inputs, count, part);
+        for (size_t i = 0; i < count; i++)
+            for (size_t lane = 0; lane < NUMERICS_LANES; lane++)
+                lanes[i][lane] = fmaf(part[i][lane], *scale, lanes[i][lane]);
+    }
+}
+
+static void multiply_float(const cpu_tile *tile)
+{
     for (size_t row = 0; row < CPU_TILE; row++) {
+        const uint8_t *weights = tile->weights + row * tile->row_bytes;
         for (size_t first = 0; first < tile->n_inputs; first += BATCH) {
             const size_t count = tile->n_inputs - first < BATCH ? tile->n_inputs - first : BATCH;
             const uint8_t *inputs = tile->inputs + first * tile->input_bytes;
             float lanes[BATCH][NUMERICS_LANES] = {0};
-            for (size_t block = 0; block < tile->n_blocks; block++) {
-                float w[NUMERICS_BLOCK];
-                tile->format->widen(tile->weights + row * tile->row_bytes + block * block_bytes,
-                                    NUMERICS_BLOCK, w);
-                for (size_t i = 0; i < count; i++)
-                    add_pairs(lanes[i], w,
-                              (const cpu_float_block *)(inputs + i * tile->input_bytes) + block);
-            }
+            if (tile->format->has_scale_plane)
+                add_scaled_blocks(tile, weights, inputs, count, lanes);
+            else
+                add_blocks(tile, weights, 0, tile->n_blocks, inputs, count, lanes);
             for (size_t i = 0; i < count; i++)
                 tile->out[(first + i) * CPU_TILE + row] = lanes_sum(lanes[i]);
         }
@@ -106,7 +130,7 @@ void CPU_INSTALL(products)(cpu_kernels *kernels)
         const format *kind = format_get(id);
         kernels->fast[id] = (cpu_matmul){inputs[kind->activation],
                                          kind->unpack ? multiply_integer : multiply_float, 0};
-        kernels->exact[id] = kind->unpack ? NULL : multiply_float;
+        kernels->exact[id] = kind->unpack || kind->has_scale_plane ? NULL : multiply_float;
     }
     kernels->accumulate = accumulate;
     kernels->widen_halves = widen_halves;

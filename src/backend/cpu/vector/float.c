@@ -2,13 +2,16 @@
  * Where a vector holds fewer than NUMERICS_LANES, a block has several parts, whose sums never meet
  * before the final tree. */
 #include "backend/cpu/vector/common.h"
+#include "base/size.h"
 
 typedef enum {
     WEIGHTS_F32,
     WEIGHTS_F16,
     WEIGHTS_BF16,
     WEIGHTS_NATIVE_BF16,
+    WEIGHTS_FP8,
     WEIGHTS_PANEL, /* f32; for each VEC_LANES pairs, the odd weights and then the even ones */
+    WEIGHTS_SCALED_PANEL, /* the same, from a format with a scale plane */
 } weight_kind;
 
 enum {
@@ -30,19 +33,38 @@ typedef float lane_sums[MAX_INPUTS][CPU_TILE][NUMERICS_LANES];
 /* Where a register tile works. */
 typedef struct {
     const uint8_t *inputs;
-    size_t row, part, first_block, end_block;
+    size_t row, part;
+    size_t stretch, first_block, end_block; /* a stretch of blocks has one scale, if any */
     const uint8_t *prefetch, *prefetch_end;
 } float_walk;
 
 CPU_INLINE size_t weight_bytes(weight_kind kind)
 {
-    return kind == WEIGHTS_F32 || kind == WEIGHTS_PANEL ? 4 : 2;
+    return kind == WEIGHTS_F32 || kind >= WEIGHTS_PANEL ? 4 : kind == WEIGHTS_FP8 ? 1 : 2;
+}
+
+CPU_INLINE bool is_scaled(weight_kind kind)
+{
+    return kind == WEIGHTS_FP8 || kind == WEIGHTS_SCALED_PANEL;
+}
+
+/* As widen_fp8 does it, for both weights of each pair at once: the even one in the low half. */
+CPU_INLINE vec_bits fp8_as_halves(vec_bits pairs)
+{
+    const vec_bits bytes = (pairs | pairs << 8) & 0x00ff00ff;
+    const vec_bits magnitudes = bytes << 7 & 0x3f803f80;
+    const vec_bits not_a_number = (magnitudes + 0x00800080) & 0x40004000;
+    return (bytes << 8 & 0x80008000) | magnitudes | not_a_number;
 }
 
 /* The odd or the even weights of VEC_LANES pairs. The native kind takes both at once. */
 CPU_INLINE vec_float load_weights(weight_kind kind, const uint8_t *pairs, bool odd)
 {
-    if (kind == WEIGHTS_PANEL)
+    if (kind == WEIGHTS_FP8) {
+        const vec_bits halves = fp8_as_halves(vec_load_byte_pairs(pairs));
+        return 256 * vec_from_halves(odd ? halves >> 16 : halves & 0xffff);
+    }
+    if (kind >= WEIGHTS_PANEL)
         return vec_load(odd ? pairs : pairs + sizeof(vec_float));
     if (kind == WEIGHTS_F32)
         return vec_alternate(vec_load(pairs), vec_load(pairs + sizeof(vec_float)), odd);
@@ -78,7 +100,9 @@ CPU_INLINE void add_part(const cpu_tile *tile, float_shape shape, const uint8_t 
     CPU_UNROLL
     for (int step = 0; step < n_steps; step++) {
         vec_float w[MAX_ROWS];
-        __asm__("" : "+r"(pairs)); /* load the weights again, rather than spill a sum for them */
+        if (shape.kind !=
+            WEIGHTS_FP8) /* load the weights again, rather than spill a sum for them */
+            __asm__("" : "+r"(pairs));
         CPU_UNROLL
         for (int r = 0; r < shape.n_rows; r++)
             w[r] = load_weights(shape.kind, pairs + (size_t)r * tile->row_bytes, step == 0);
@@ -105,7 +129,8 @@ CPU_INLINE void add_stretch(const cpu_tile *tile, float_shape shape, float_walk 
         const int r = i % shape.n_rows, t = i / shape.n_rows % shape.n_inputs;
         const int part = i / shape.n_rows / shape.n_inputs;
         const float *kept = first + (t * CPU_TILE + r) * NUMERICS_LANES + part * VEC_LANES;
-        sums[part][t][r] = walk->first_block ? vec_load(kept) : (vec_float){0};
+        sums[part][t][r] =
+            walk->first_block && !is_scaled(shape.kind) ? vec_load(kept) : (vec_float){0};
     }
     const size_t part_bytes = 2 * VEC_LANES * weight_bytes(shape.kind);
     const size_t n_blocks = walk->end_block - walk->first_block;
@@ -128,8 +153,23 @@ CPU_INLINE void add_stretch(const cpu_tile *tile, float_shape shape, float_walk 
     for (int i = 0; i < n_sums; i++) {
         const int r = i % shape.n_rows, t = i / shape.n_rows % shape.n_inputs;
         const int part = i / shape.n_rows / shape.n_inputs;
-        vec_store(first + (t * CPU_TILE + r) * NUMERICS_LANES + part * VEC_LANES, sums[part][t][r]);
+        float *kept = first + (t * CPU_TILE + r) * NUMERICS_LANES + part * VEC_LANES;
+        if (is_scaled(shape.kind))
+            sums[part][t][r] = vec_fma(sums[part][t][r], vec_splat(tile->scales[walk->stretch]),
+                                       walk->first_block ? vec_load(kept) : (vec_float){0});
+        vec_store(kept, sums[part][t][r]);
     }
+}
+
+/* Moves to a stretch of the row, and says whether there is one. */
+CPU_INLINE bool enter_stretch(const cpu_tile *tile, weight_kind kind, size_t unscaled_blocks,
+                              size_t stretch, float_walk *walk)
+{
+    const size_t blocks = is_scaled(kind) ? tile->blocks_per_scale : unscaled_blocks;
+    walk->stretch = stretch;
+    walk->first_block = stretch * blocks;
+    walk->end_block = size_min(walk->first_block + blocks, tile->n_blocks);
+    return walk->first_block < tile->n_blocks;
 }
 
 CPU_INLINE void store_sums(float *out, lane_sums lanes, int n_inputs)
@@ -144,7 +184,6 @@ CPU_INLINE void multiply_one(const cpu_tile *shared, weight_kind kind)
 {
     const cpu_tile tile = *shared; /* stores to the sums cannot alias a copy */
     float_walk walk = {.inputs = tile.inputs,
-                       .end_block = tile.n_blocks,
                        .prefetch = tile.weights + READ_AHEAD,
                        .prefetch_end = tile.weights + CPU_TILE * tile.row_bytes};
     _Alignas(CACHE_LINE) lane_sums lanes;
@@ -153,7 +192,8 @@ CPU_INLINE void multiply_one(const cpu_tile *shared, weight_kind kind)
             walk.prefetch = tile.next;
             walk.prefetch_end = tile.next + READ_AHEAD;
         }
-        add_stretch(&tile, (float_shape){kind, 1, 1, PARTS}, &walk, lanes);
+        for (size_t i = 0; enter_stretch(&tile, kind, tile.n_blocks, i, &walk); i++)
+            add_stretch(&tile, (float_shape){kind, 1, 1, PARTS}, &walk, lanes);
     }
     store_sums(tile.out, lanes, 1);
 }
@@ -168,9 +208,7 @@ CPU_INLINE void multiply_inputs(const cpu_tile *shared, weight_kind kind, size_t
                        .prefetch = tile.next,
                        .prefetch_end = tile.next + (first ? 0 : CPU_TILE * tile.row_bytes)};
     _Alignas(CACHE_LINE) lane_sums lanes;
-    for (; walk.first_block < tile.n_blocks; walk.first_block += STRETCH) {
-        const size_t left = tile.n_blocks - walk.first_block;
-        walk.end_block = walk.first_block + (left < STRETCH ? left : STRETCH);
+    for (size_t i = 0; enter_stretch(&tile, kind, STRETCH, i, &walk); i++) {
         for (walk.row = 0; walk.row < CPU_TILE; walk.row += (size_t)n_rows) {
 #pragma GCC unroll 1
             for (walk.part = 0; walk.part < PARTS; walk.part++)
@@ -216,12 +254,15 @@ void CPU_INSTALL(float)(cpu_kernels *kernels)
 
 static void multiply_panel(const cpu_tile *tile)
 {
-    multiply(tile, WEIGHTS_PANEL);
+    if (tile->format->has_scale_plane)
+        multiply(tile, WEIGHTS_SCALED_PANEL);
+    else
+        multiply(tile, WEIGHTS_PANEL);
 }
 
 CPU_INLINE void multiply_either_way(const cpu_tile *tile, weight_kind kind)
 {
-    if (tile->n_inputs < PANEL_FROM) {
+    if (tile->n_inputs <= (kind == WEIGHTS_FP8 ? MAX_INPUTS : PANEL_FROM - 1)) {
         multiply(tile, kind);
         return;
     }
@@ -255,8 +296,14 @@ static void multiply_bf16(const cpu_tile *tile)
     multiply(tile, WEIGHTS_BF16);
 }
 
+static void multiply_fp8(const cpu_tile *tile)
+{
+    multiply_either_way(tile, WEIGHTS_FP8);
+}
+
 void CPU_INSTALL(float)(cpu_kernels *kernels)
 {
+    kernels->fast[FORMAT_FP8].multiply = multiply_fp8;
     kernels->exact[FORMAT_F32] = kernels->fast[FORMAT_F32].multiply = multiply_f32;
     kernels->exact[FORMAT_F16] = kernels->fast[FORMAT_F16].multiply = multiply_f16;
     kernels->exact[FORMAT_BF16] = kernels->fast[FORMAT_BF16].multiply = multiply_bf16;
