@@ -164,7 +164,7 @@ WEIR_API void weir_sequence_close(weir_sequence *sequence);
 WEIR_API size_t weir_sequence_length(const weir_sequence *sequence);
 
 /* Forgets the tokens from `length` on, and returns the new length. That is 0 where the state for
- * `length` is gone, as it is once a sliding window has moved on. */
+ * `length` is gone, as it is in a recurrent model, or once a sliding window has moved on. */
 WEIR_API size_t weir_sequence_rewind(weir_sequence *sequence, size_t length);
 
 /* Receives the logits that follow tokens[index], valid during the call. Return false to cancel. */

@@ -49,8 +49,8 @@ weir_status conversation_tokenizer(const cli_args *args, const loaded_model *loa
     return input_apply_template(args, *out, why);
 }
 
-weir_status conversation_tokenize(weir_tokenizer *tokenizer, json_object *request, int32_t **tokens,
-                                  size_t *n_tokens, weir_error *why)
+static weir_status tokenize_request(weir_tokenizer *tokenizer, json_object *request,
+                                    int32_t **tokens, size_t *n_tokens, weir_error *why)
 {
     const char *text = json_object_to_json_string_ext(request, JSON_C_TO_STRING_PLAIN);
     if (!text)
@@ -60,6 +60,20 @@ weir_status conversation_tokenize(weir_tokenizer *tokenizer, json_object *reques
         return status_fail(why, WEIR_BAD_ARGUMENT,
                            "the chat template wrote nothing; give another with --template");
     return WEIR_OK;
+}
+
+weir_status conversation_tokenize(weir_tokenizer *tokenizer, json_object *request, int32_t **tokens,
+                                  size_t *n_tokens, weir_error *why)
+{
+    const weir_status status = tokenize_request(tokenizer, request, tokens, n_tokens, why);
+    json_object *settings = json_member(request, "chat_template_kwargs");
+    if (status == WEIR_OK || *tokens ||
+        strcmp(json_text(settings, "reasoning_effort", ""), "high") != 0)
+        return status;
+    /* Some templates call their highest effort xhigh, and refuse high. */
+    json_object_object_add(settings, "reasoning_effort", json_object_new_string("xhigh"));
+    return tokenize_request(tokenizer, request, tokens, n_tokens, NULL) == WEIR_OK ? WEIR_OK
+                                                                                   : status;
 }
 
 typedef struct {

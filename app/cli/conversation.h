@@ -13,6 +13,7 @@ void conversation_add(json_object *request, const char *role, const char *text, 
 weir_status conversation_tokenizer(const cli_args *args, const loaded_model *loaded,
                                    weir_tokenizer **out, weir_error *why);
 
+/* *tokens must start as NULL. Release it with weir_free, after a failure too. */
 weir_status conversation_tokenize(weir_tokenizer *tokenizer, json_object *request, int32_t **tokens,
                                   size_t *n_tokens, weir_error *why);
 

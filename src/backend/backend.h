@@ -53,12 +53,35 @@ typedef struct {
     backend_buffer *page_table; /* of backend_buffer *, one for each NUMERICS_PAGE positions */
     int32_t position;
     int32_t angles; /* the row of the RoPE table for that position */
+    /* Recurrent state: what the row starts from, or NULL for none yet, and where it leaves it. */
+    backend_buffer *state_before, *state_after;
 } backend_row;
 
 typedef struct {
     size_t n_heads, n_kv_heads, head_dim; /* head_dim is a multiple of NUMERICS_LANES */
     size_t window;                        /* keys that a row sees, itself included; 0 for all */
 } backend_heads;
+
+enum { DELTANET_MAX_DIM = 256 };
+
+typedef struct {
+    size_t n_key_heads, n_value_heads;
+    size_t key_dim, value_dim; /* multiples of NUMERICS_BLOCK */
+    size_t n_taps;
+    bool cycles_key_heads; /* value head j reads key head j mod n_key_heads, not j / their ratio */
+} backend_deltanet;
+
+static inline size_t deltanet_channels(const backend_deltanet *shape)
+{
+    return 2 * shape->n_key_heads * shape->key_dim + shape->n_value_heads * shape->value_dim;
+}
+
+/* Of one layer of one sequence. It is f32 on every back end. */
+static inline size_t deltanet_state_bytes(const backend_deltanet *shape)
+{
+    return sizeof(float) * (shape->n_value_heads * shape->key_dim * shape->value_dim +
+                            (shape->n_taps - 1) * deltanet_channels(shape));
+}
 
 /* The most that any op will be asked for, which sizes the back end's own scratch. */
 typedef struct {
@@ -77,7 +100,7 @@ typedef struct {
     backend_ref total; /* if there is one, total += out */
 } op_norm;
 
-enum { OP_MATMUL_MAX_MATRICES = 3 };
+enum { OP_MATMUL_MAX_MATRICES = 4 };
 
 /* For each matrix: out = scale * (W in + bias), or out += that. They share one input. */
 typedef struct {
@@ -99,17 +122,18 @@ typedef struct {
     bool accumulate;
 } op_ffn;
 
-/* Norms each head of q and k, rotates pairs (i, i + head_dim / 2), scales q in place, and stores
+/* Norms each head of q and k, rotates pairs (i, i + rotary_dim / 2), scales q in place, and stores
  * k and v in each row's page. */
 typedef struct {
     backend_ref q; /* none if only the pages are wanted */
     backend_ref k, v;
     backend_ref q_norm, k_norm; /* f32 [head_dim], or none */
-    backend_ref angles;         /* f32 [][cos, sin][head_dim / 2], or none to rotate nothing */
+    backend_ref angles;         /* f32 [][cos, sin][rotary_dim / 2], or none to rotate nothing */
     backend_ref rows;           /* backend_row [n_rows] */
     size_t n_rows;
     size_t first_page; /* this layer's first entry in every page table */
     backend_heads heads;
+    size_t rotary_dim; /* the first values of a head, which RoPE turns */
     float epsilon, q_scale;
 } op_store_keys;
 
@@ -119,6 +143,29 @@ typedef struct {
     size_t n_rows, first_page;
     backend_heads heads;
 } op_attend;
+
+/* Convolves q, k and v, advances each row's recurrent state, and leaves in `gates` the normed
+ * output times silu(gate). Rows run in order. Destroys qkv. */
+typedef struct {
+    backend_ref qkv, gates;
+    backend_ref steps, betas;     /* [n_rows][n_value_heads], before softplus and sigmoid */
+    backend_ref taps;             /* f32 [channel][n_taps] */
+    backend_ref rates, step_bias; /* f32 [n_value_heads]; the decay is exp(rate * step) */
+    backend_ref norm;             /* f32 [value_dim] */
+    backend_ref rows;
+    size_t n_rows;
+    size_t state_offset; /* this layer's, in bytes, in every state buffer */
+    backend_deltanet shape;
+    float epsilon;
+} op_deltanet;
+
+/* values *= sigmoid(gates). Rows of gates are gate_stride floats apart; with a stride of 1, one
+ * gate serves a whole row. */
+typedef struct {
+    backend_ref values, gates;
+    size_t n_rows, width, gate_stride;
+    backend_ref total; /* if there is one, total += values */
+} op_gate;
 
 typedef struct {
     int32_t index; /* of an expert in op_route; of a row in op_experts */
@@ -166,6 +213,7 @@ typedef struct {
 typedef struct {
     backend_ref out, in, indices; /* int32 [n_rows] */
     size_t n_rows, row_bytes;
+    size_t in_stride; /* bytes from one row of `in` to the next */
 } op_gather;
 
 typedef struct {
@@ -205,6 +253,8 @@ typedef struct {
     void (*ffn)(backend *self, const op_ffn *op);
     void (*store_keys)(backend *self, const op_store_keys *op);
     void (*attend)(backend *self, const op_attend *op);
+    void (*deltanet)(backend *self, const op_deltanet *op);
+    void (*gate)(backend *self, const op_gate *op);
     void (*route)(backend *self, const op_route *op);
     void (*experts)(backend *self, const op_experts *op);
     void (*add_sums)(backend *self, const op_add_sums *op);

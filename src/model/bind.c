@@ -28,6 +28,11 @@ static short_text expand_name(const binder *b, const char *pattern, bool bias)
 {
     short_text name;
     size_t at = 0;
+    const char *prefix = b->decoder->spec.trunk_prefix;
+    if (prefix && strncmp(pattern, "model.", strlen("model.")) == 0) {
+        at = (size_t)sprintf(name.text, "%s", prefix);
+        pattern += strlen("model.");
+    }
     for (; *pattern; pattern++) {
         if (*pattern == '#' || *pattern == '@')
             at += (size_t)sprintf(name.text + at, "%zu", *pattern == '#' ? b->layer : b->expert);
@@ -142,7 +147,14 @@ static resident_item locate(binder *b, tensor_role role, bool bias, size_t rows,
     const size_t halves = view == VIEW_FIRST_HALF || view == VIEW_SECOND_HALF ? 2 : 1;
     const bool stacked = role >= TENSOR_EXPERT_GATE && !strchr(found.entry->name, '@');
     const uint64_t shape[] = {layer->n_experts, halves * rows, columns};
-    b->status = check_tensor(b, found.tensor, shape + !stacked, 1 + stacked + (columns > 0));
+    const size_t n_dimensions = 1 + stacked + (columns > 0);
+    checkpoint_tensor seen = *found.tensor;
+    if (view == VIEW_FLAT && seen.format && columns % seen.format->block_weights == 0 &&
+        seen.extent.bytes == format_bytes(seen.format, rows * size_max(columns, 1))) {
+        seen.n_dimensions = n_dimensions;
+        memcpy(seen.shape, shape + 1, 2 * sizeof *shape);
+    }
+    b->status = check_tensor(b, &seen, shape + !stacked, n_dimensions);
     if (b->status != WEIR_OK)
         return (resident_item){0};
     b->used[found.tensor - source->tensors] = true;
@@ -163,7 +175,10 @@ static resident_item locate(binder *b, tensor_role role, bool bias, size_t rows,
         b->status = find_scales(b, found.tensor, &matrix);
     return (resident_item){.source = matrix,
                            .interleaved_head = view == VIEW_INTERLEAVED ? layer->heads.head_dim : 0,
-                           .to_f32 = columns == 0};
+                           .to_f32 = columns == 0,
+                           .values = view == VIEW_PLUS_ONE       ? VALUES_PLUS_ONE
+                                     : view == VIEW_NEGATIVE_EXP ? VALUES_NEGATIVE_EXP
+                                                                 : VALUES_AS_STORED};
 }
 
 static void keep_resident(binder *b, resident_item item, backend_ref *out)
@@ -204,8 +219,7 @@ static void bind_attention(binder *b, const layer_spec *layer, layer_weights *we
 {
     const size_t hidden = b->decoder->spec.hidden, dim = layer->heads.head_dim;
     const size_t q_width = layer->heads.n_heads * dim, kv_width = layer->heads.n_kv_heads * dim;
-    bind_vector(b, TENSOR_ATTENTION_NORM, hidden, &weights->attention_norm);
-    bind_matrix(b, TENSOR_Q, q_width, hidden, layer->qkv_bias, &weights->q);
+    bind_matrix(b, TENSOR_Q, q_width * (1 + layer->gated), hidden, layer->qkv_bias, &weights->q);
     bind_matrix(b, TENSOR_K, kv_width, hidden, layer->qkv_bias, &weights->k);
     bind_matrix(b, TENSOR_V, kv_width, hidden, layer->qkv_bias, &weights->v);
     bind_matrix(b, TENSOR_ATTENTION_OUTPUT, hidden, q_width, layer->output_bias, &weights->output);
@@ -213,6 +227,23 @@ static void bind_attention(binder *b, const layer_spec *layer, layer_weights *we
         bind_vector(b, TENSOR_Q_NORM, dim, &weights->q_norm);
         bind_vector(b, TENSOR_K_NORM, dim, &weights->k_norm);
     }
+}
+
+static void bind_deltanet(binder *b, layer_weights *weights)
+{
+    const backend_deltanet *shape = &b->decoder->spec.deltanet;
+    const size_t hidden = b->decoder->spec.hidden, channels = deltanet_channels(shape);
+    const size_t n_heads = shape->n_value_heads, width = n_heads * shape->value_dim;
+    deltanet_weights *delta = &weights->delta;
+    bind_matrix(b, TENSOR_DELTA_QKV, channels, hidden, false, &delta->qkv);
+    bind_matrix(b, TENSOR_DELTA_GATE, width, hidden, false, &delta->gate);
+    bind_matrix(b, TENSOR_DELTA_STEP, n_heads, hidden, false, &delta->step);
+    bind_matrix(b, TENSOR_DELTA_BETA, n_heads, hidden, false, &delta->beta);
+    bind_vector(b, TENSOR_DELTA_TAPS, channels * shape->n_taps, &delta->taps);
+    bind_vector(b, TENSOR_DELTA_RATE, n_heads, &delta->rates);
+    bind_vector(b, TENSOR_DELTA_STEP_BIAS, n_heads, &delta->step_bias);
+    bind_vector(b, TENSOR_DELTA_NORM, shape->value_dim, &delta->norm);
+    bind_matrix(b, TENSOR_DELTA_OUTPUT, hidden, width, false, &weights->output);
 }
 
 static void bind_experts(binder *b, const layer_spec *layer, store_layer *out)
@@ -252,6 +283,8 @@ static void bind_ffn(binder *b, const layer_spec *layer, layer_weights *weights)
             bind_vector(b, TENSOR_ROUTER_BIAS, layer->n_experts, &weights->router_bias);
         bind_experts(b, layer, &b->decoder->routed[b->layer]);
     }
+    if (layer->gated_shared)
+        bind_matrix(b, TENSOR_SHARED_GATE, 1, hidden, false, &weights->shared_gate);
     if (width == 0)
         return;
     bind_matrix(b, TENSOR_GATE, width, hidden, layer->ffn_bias, &weights->ffn.gate);
@@ -263,7 +296,7 @@ static void bind_rope(binder *b)
 {
     model_decoder *decoder = b->decoder;
     const rope_spec *rope = &decoder->spec.rope;
-    const size_t dim = decoder->spec.layers[0].heads.head_dim;
+    const size_t dim = rope->dim;
     float divisors[SPEC_MAX_HEAD_DIM / 2];
     if (rope->has_divisors) {
         const store_matrix found = locate(b, TENSOR_ROPE_DIVISORS, false, dim / 2, 0).source;
@@ -280,7 +313,7 @@ static void bind_rope(binder *b)
                                         "%s: a RoPE factor is %g; download the file again",
                                         found.extent.file->path, divisors[i]);
     }
-    rope_frequencies(rope, dim, rope->has_divisors ? divisors : NULL, decoder->frequencies);
+    rope_frequencies(rope, rope->has_divisors ? divisors : NULL, decoder->frequencies);
 }
 
 static void bind_ends(binder *b)
@@ -298,13 +331,21 @@ static void bind_ends(binder *b)
                 &decoder->head);
 }
 
+static bool is_skipped(const model_spec *spec, const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(spec->skipped); i++)
+        if (spec->skipped[i][0] && strncmp(name, spec->skipped[i], strlen(spec->skipped[i])) == 0)
+            return true;
+    return file_has_suffix(name, "rotary_emb.inv_freq");
+}
+
 /* A tensor that nothing asked for is a part of the model that would be left out. */
 static weir_status refuse_unused(const binder *b)
 {
     const checkpoint *source = b->decoder->source;
     for (size_t i = 0; i < source->n_tensors; i++) {
         const checkpoint_tensor *tensor = &source->tensors[i];
-        if (!b->used[i] && !file_has_suffix(tensor->name, "rotary_emb.inv_freq"))
+        if (!b->used[i] && !is_skipped(&b->decoder->spec, tensor->name))
             return status_fail(b->why, WEIR_UNSUPPORTED,
                                "%s: tensor %s has no place in a %s model with these settings, and "
                                "Weir will not run without it",
@@ -327,8 +368,14 @@ weir_status decoder_bind(model_decoder *decoder, weir_error *why)
     bind_ends(&b);
     bind_rope(&b);
     for (; b.layer < spec->n_layers && b.status == WEIR_OK; b.layer++) {
-        bind_attention(&b, &spec->layers[b.layer], &decoder->layers[b.layer]);
-        bind_ffn(&b, &spec->layers[b.layer], &decoder->layers[b.layer]);
+        const layer_spec *layer = &spec->layers[b.layer];
+        layer_weights *weights = &decoder->layers[b.layer];
+        bind_vector(&b, TENSOR_ATTENTION_NORM, spec->hidden, &weights->attention_norm);
+        if (layer->recurrent)
+            bind_deltanet(&b, weights);
+        else
+            bind_attention(&b, layer, weights);
+        bind_ffn(&b, layer, weights);
     }
     if (b.status == WEIR_OK)
         b.status = refuse_unused(&b);

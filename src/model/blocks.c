@@ -56,13 +56,22 @@ static void project_heads(model_pass *pass, size_t layer, size_t first, size_t c
     const model_spec *spec = &pass->decoder->spec;
     const layer_weights *weights = &pass->decoder->layers[layer];
     backend *device = pass->device;
+    const layer_spec *own = &spec->layers[layer];
+    const size_t head_bytes = own->heads.head_dim * sizeof(float);
     block_norm(pass, weights->attention_norm, first, count);
-    device->ops->matmul(device, &(op_matmul){.in = pass->normed,
-                                             .n_rows = count,
-                                             .n_matrices = queries ? 3 : 2,
-                                             .matrices = {weights->k, weights->v, weights->q},
-                                             .out = {pass->k, pass->v, pass->q},
-                                             .scale = 1});
+    device->ops->matmul(device,
+                        &(op_matmul){.in = pass->normed,
+                                     .n_rows = count,
+                                     .n_matrices = queries ? 3 : 2,
+                                     .matrices = {weights->k, weights->v, weights->q},
+                                     .out = {pass->k, pass->v, own->gated ? pass->wide : pass->q},
+                                     .scale = 1});
+    if (queries && own->gated)
+        device->ops->gather(device, &(op_gather){.out = pass->q,
+                                                 .in = pass->wide,
+                                                 .n_rows = count * own->heads.n_heads,
+                                                 .row_bytes = head_bytes,
+                                                 .in_stride = 2 * head_bytes});
     device->ops->store_keys(
         device,
         &(op_store_keys){.q = queries ? pass->q : (backend_ref){0},
@@ -75,6 +84,7 @@ static void project_heads(model_pass *pass, size_t layer, size_t first, size_t c
                          .n_rows = count,
                          .first_page = first_page(pass, layer),
                          .heads = spec->layers[layer].heads,
+                         .rotary_dim = spec->rope.dim,
                          .epsilon = spec->epsilon,
                          .q_scale = spec->attention_scale});
 }
@@ -85,11 +95,26 @@ void block_store_keys(model_pass *pass, size_t layer)
         project_heads(pass, layer, first, size_min(DECODER_SLICE, pass->n_active - first), false);
 }
 
+static void project_output(model_pass *pass, size_t layer, backend_ref in, size_t first,
+                           size_t count)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const branch_target target = target_of(pass, layer);
+    pass->device->ops->matmul(pass->device,
+                              &(op_matmul){.in = in,
+                                           .n_rows = count,
+                                           .n_matrices = 1,
+                                           .matrices = {pass->decoder->layers[layer].output},
+                                           .out = {pass_row(target.rows, first, spec->hidden)},
+                                           .scale = spec->residual_scale,
+                                           .accumulate = target.accumulate});
+}
+
 /* A row's ancestors come before it, so their keys are stored by the time that its slice attends. */
 void block_attention(model_pass *pass, size_t layer)
 {
-    const branch_target target = target_of(pass, layer);
-    const model_spec *spec = &pass->decoder->spec;
+    const layer_spec *own = &pass->decoder->spec.layers[layer];
+    const size_t dim = own->heads.head_dim;
     backend *device = pass->device;
     for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
         const size_t count = size_min(DECODER_SLICE, pass->n_active - first);
@@ -99,17 +124,51 @@ void block_attention(model_pass *pass, size_t layer)
                                                  .rows = rows_from(pass, first),
                                                  .n_rows = count,
                                                  .first_page = first_page(pass, layer),
-                                                 .heads = spec->layers[layer].heads});
-        device->ops->matmul(device,
-                            &(op_matmul){.in = pass->mixed,
-                                         .n_rows = count,
-                                         .n_matrices = 1,
-                                         .matrices = {pass->decoder->layers[layer].output},
-                                         .out = {pass_row(target.rows, first, spec->hidden)},
-                                         .scale = spec->residual_scale,
-                                         .accumulate = target.accumulate});
+                                                 .heads = own->heads});
+        if (own->gated)
+            device->ops->gate(device, &(op_gate){.values = pass->mixed,
+                                                 .gates = pass_row(pass->wide, 1, dim),
+                                                 .n_rows = count * own->heads.n_heads,
+                                                 .width = dim,
+                                                 .gate_stride = 2 * dim});
+        project_output(pass, layer, pass->mixed, first, count);
     }
     add_normed_branch(pass, pass->decoder->layers[layer].attention_output_norm);
+}
+
+void block_deltanet(model_pass *pass, size_t layer)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const layer_weights *weights = &pass->decoder->layers[layer];
+    const deltanet_weights *delta = &weights->delta;
+    backend *device = pass->device;
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
+        const size_t count = size_min(DECODER_SLICE, pass->n_active - first);
+        block_norm(pass, weights->attention_norm, first, count);
+        device->ops->matmul(
+            device, &(op_matmul){.in = pass->normed,
+                                 .n_rows = count,
+                                 .n_matrices = 4,
+                                 .matrices = {delta->qkv, delta->gate, delta->step, delta->beta},
+                                 .out = {pass->wide, pass->q, pass->k, pass->v},
+                                 .scale = 1});
+        device->ops->deltanet(device,
+                              &(op_deltanet){.qkv = pass->wide,
+                                             .gates = pass->q,
+                                             .steps = pass->k,
+                                             .betas = pass->v,
+                                             .taps = delta->taps,
+                                             .rates = delta->rates,
+                                             .step_bias = delta->step_bias,
+                                             .norm = delta->norm,
+                                             .rows = rows_from(pass, first),
+                                             .n_rows = count,
+                                             .state_offset = state_recurrent_offset(spec, layer),
+                                             .shape = spec->deltanet,
+                                             .epsilon = spec->epsilon});
+        project_output(pass, layer, pass->q, first, count);
+    }
+    add_normed_branch(pass, weights->attention_output_norm);
 }
 
 /* The layer's dense FFN or shared expert, on the normed rows. */
@@ -133,21 +192,39 @@ void block_dense_ffn(model_pass *pass, size_t layer)
     add_normed_branch(pass, pass->decoder->layers[layer].ffn_output_norm);
 }
 
+/* Multiplies the normed rows by a router or a gate, into `scores`. */
+static void score_rows(model_pass *pass, const backend_matrix *matrix)
+{
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE)
+        pass->device->ops->matmul(
+            pass->device, &(op_matmul){.in = pass_row(pass->normed, first, matrix->columns),
+                                       .n_rows = size_min(DECODER_SLICE, pass->n_active - first),
+                                       .n_matrices = 1,
+                                       .matrices = {*matrix},
+                                       .out = {pass_row(pass->scores, first, matrix->rows)},
+                                       .scale = 1,
+                                       .exact = true});
+}
+
+/* No family both gates its shared expert and norms the branch, so this adds to the residual. */
+static void add_gated_shared_expert(model_pass *pass, size_t layer)
+{
+    run_ffn(pass, layer, (branch_target){pass->branch, false});
+    score_rows(pass, &pass->decoder->layers[layer].shared_gate);
+    pass->device->ops->gate(pass->device, &(op_gate){.values = pass->branch,
+                                                     .gates = pass->scores,
+                                                     .n_rows = pass->n_active,
+                                                     .width = pass->decoder->spec.hidden,
+                                                     .gate_stride = 1,
+                                                     .total = pass->residual});
+}
+
 /* Leaves every active row's choices in by_row. */
 static weir_status route_rows(model_pass *pass, size_t layer, weir_error *why)
 {
-    const model_spec *spec = &pass->decoder->spec;
-    const layer_spec *own = &spec->layers[layer];
+    const layer_spec *own = &pass->decoder->spec.layers[layer];
     backend *device = pass->device;
-    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE)
-        device->ops->matmul(device,
-                            &(op_matmul){.in = pass_row(pass->normed, first, spec->hidden),
-                                         .n_rows = size_min(DECODER_SLICE, pass->n_active - first),
-                                         .n_matrices = 1,
-                                         .matrices = {pass->decoder->layers[layer].router},
-                                         .out = {pass_row(pass->scores, first, own->n_experts)},
-                                         .scale = 1,
-                                         .exact = true});
+    score_rows(pass, &pass->decoder->layers[layer].router);
     device->ops->route(device, &(op_route){.out = pass->choices,
                                            .scores = pass->scores,
                                            .n_rows = pass->n_active,
@@ -207,7 +284,9 @@ weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why)
     experts_begin(pass->decoder->experts, layer, pass->expert_starts, pass->by_expert,
                   pass->n_active);
     branch_target target = target_of(pass, layer);
-    if (spec->layers[layer].shared_width) { /* while the disk reads */
+    if (spec->layers[layer].gated_shared) { /* either runs while the disk reads */
+        add_gated_shared_expert(pass, layer);
+    } else if (spec->layers[layer].shared_width) {
         run_ffn(pass, layer, target);
         target.accumulate = true;
     }

@@ -19,11 +19,12 @@ struct model_pass {
     backend_buffer *device_block;
     backend_ref residual;       /* [capacity][hidden] */
     backend_ref normed;         /* the same */
-    backend_ref branch;         /* the same, if any layer has output norms */
+    backend_ref branch;         /* the same, if any layer norms or gates a branch */
     backend_ref rows;           /* backend_row [2][capacity]: all rows, then the wanted ones */
     backend_ref wanted;         /* int32 [capacity] */
-    backend_ref angles;         /* [capacity][head_dim] */
+    backend_ref angles;         /* [capacity][rope.dim] */
     backend_ref q, k, v, mixed; /* [slice][heads][head_dim] */
+    backend_ref wide;           /* [slice]: Q with its gates, or a recurrent layer's channels */
     backend_ref scores;         /* [capacity][n_experts] */
     backend_ref choices;        /* backend_choice [capacity][n_chosen] */
     backend_ref sums;           /* int64 [capacity * hidden]; zero between layers */
@@ -51,6 +52,7 @@ void block_norm(model_pass *pass, backend_ref weight, size_t first, size_t count
 
 /* Each works on the active rows, and adds its result to the residual. */
 void block_attention(model_pass *pass, size_t layer);
+void block_deltanet(model_pass *pass, size_t layer);
 void block_dense_ffn(model_pass *pass, size_t layer);
 weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why);
 

@@ -56,7 +56,9 @@ expert_sources decoder_expert_sources(const model_decoder *decoder)
 
 static backend_limits limits_for(const model_spec *spec, size_t chunk)
 {
-    backend_limits limits = {.rows = size_min(chunk, DECODER_SLICE), .columns = spec->hidden};
+    backend_limits limits = {
+        .rows = size_min(chunk, DECODER_SLICE),
+        .columns = size_max(spec->hidden, spec->deltanet.n_value_heads * spec->deltanet.value_dim)};
     for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
         const backend_heads *heads = &layer->heads;
         limits.columns = size_max(limits.columns, heads->n_heads * heads->head_dim);

@@ -9,9 +9,16 @@
 enum { DECODER_SLICE = 512, DECODER_LOGIT_ROWS = 24 };
 
 typedef struct {
+    backend_matrix qkv, gate, step, beta;
+    backend_ref taps, rates, step_bias, norm;
+} deltanet_weights;
+
+typedef struct {
     backend_ref attention_norm, q_norm, k_norm, ffn_norm;
     backend_ref attention_output_norm, ffn_output_norm, router_bias;
-    backend_matrix q, k, v, output;
+    backend_matrix q, k, v;
+    deltanet_weights delta; /* in their place, in a recurrent layer */
+    backend_matrix output, shared_gate;
     backend_ffn ffn; /* of a dense layer, or a routed one's shared expert */
     backend_matrix router;
 } layer_weights;

@@ -35,8 +35,19 @@ static weir_status place_rows(model_pass *pass, weir_error *why)
         if (!follows)
             return status_fail(why, WEIR_BAD_ARGUMENT, "row %zu does not continue its sequence", i);
         STATUS_TRY(state_reserve(row->sequence, (size_t)row->position + 1, why));
+        const sequence_state *state = row->sequence;
+        if (state->recurrent && !(row->flags & ROW_COMMIT))
+            return status_fail(why, WEIR_UNSUPPORTED, "row %zu must commit, in a recurrent model",
+                               i);
         pass->host_rows[i] = (backend_row){
-            row->sequence->table, row->position - (row->flags & ROW_MISPLACE ? 1 : 0), (int32_t)i};
+            .page_table = state->table,
+            .position = row->position - (row->flags & ROW_MISPLACE ? 1 : 0),
+            .angles = (int32_t)i,
+            .state_before = row->parent != ROW_NO_PARENT ? state->next_recurrent
+                            : row->position              ? state->recurrent
+                                                         : NULL,
+            .state_after = state->next_recurrent,
+        };
         if (row->flags & ROW_LOGITS) {
             wanted_rows[pass->n_wanted] = pass->host_rows[i];
             pass->host_wanted[pass->n_wanted++] = (int32_t)i;
@@ -65,7 +76,7 @@ static weir_status embed(model_pass *pass, int32_t token, float *out, weir_error
 static weir_status load_inputs(model_pass *pass, weir_error *why)
 {
     const model_decoder *decoder = pass->decoder;
-    const size_t hidden = decoder->spec.hidden, dim = decoder->spec.layers[0].heads.head_dim;
+    const size_t hidden = decoder->spec.hidden, dim = decoder->spec.rope.dim;
     backend *device = pass->device;
     float *embeddings = pass->host_inputs, *angles = embeddings + PASS_INPUT_ROWS * hidden;
     for (size_t first = 0; first < pass->n_rows; first += PASS_INPUT_ROWS) {
@@ -75,7 +86,7 @@ static weir_status load_inputs(model_pass *pass, weir_error *why)
         for (size_t i = 0; i < count; i++) {
             const model_row *row = &pass->batch[first + i];
             STATUS_TRY(embed(pass, row->token, embeddings + i * hidden, why));
-            rope_angles(&decoder->spec.rope, dim, decoder->frequencies, (size_t)row->position,
+            rope_angles(&decoder->spec.rope, decoder->frequencies, (size_t)row->position,
                         angles + i * dim);
         }
         device->ops->upload(device, &(op_copy){pass_row(pass->residual, first, hidden), embeddings,
@@ -100,16 +111,15 @@ weir_status pass_begin(model_pass *pass, size_t n_rows, weir_error *why)
     return settle(pass, status);
 }
 
-/* Of the last layer, a row that wants no logits needs only to leave its keys and values. */
 static void keep_wanted_rows(model_pass *pass)
 {
     backend *device = pass->device;
     const size_t row_bytes = pass->decoder->spec.hidden * sizeof(float);
-    block_store_keys(pass, pass->next_layer);
     device->ops->gather(device, &(op_gather){pass->normed, pass->residual, pass->wanted,
-                                             pass->n_wanted, row_bytes});
-    device->ops->gather(device,
-                        &(op_gather){pass->residual, pass->normed, {0}, pass->n_wanted, row_bytes});
+                                             pass->n_wanted, row_bytes, row_bytes});
+    device->ops->gather(
+        device,
+        &(op_gather){pass->residual, pass->normed, {0}, pass->n_wanted, row_bytes, row_bytes});
     pass->n_active = pass->n_wanted;
     pass->active_rows = backend_at(pass->rows, pass->n_rows * sizeof(backend_row));
 }
@@ -117,12 +127,20 @@ static void keep_wanted_rows(model_pass *pass)
 weir_status pass_run_layer(model_pass *pass, weir_error *why)
 {
     const model_spec *spec = &pass->decoder->spec;
-    if (pass->next_layer + 1 == spec->n_layers && pass->n_wanted < pass->n_rows)
-        keep_wanted_rows(pass);
     const size_t layer = pass->next_layer++;
+    const bool recurrent = spec->layers[layer].recurrent;
+    if (recurrent)
+        block_deltanet(pass, layer);
+    /* Of the last layer, a row that wants no logits needs only to leave its state. */
+    if (layer + 1 == spec->n_layers && pass->n_wanted < pass->n_rows) {
+        if (!recurrent)
+            block_store_keys(pass, layer);
+        keep_wanted_rows(pass);
+    }
     if (pass->n_active == 0)
         return WEIR_OK;
-    block_attention(pass, layer);
+    if (!recurrent)
+        block_attention(pass, layer);
     if (spec->layers[layer].n_experts)
         return settle(pass, block_routed_ffn(pass, layer, why));
     block_dense_ffn(pass, layer);

@@ -23,24 +23,27 @@ static void *on_host(layout *at, size_t count, size_t size)
 
 static layout lay_out(model_pass *pass, const model_spec *spec)
 {
-    size_t q_width = 0, kv_width = 0, n_experts = 0, n_chosen = 0;
-    bool output_norms = false;
+    /* A recurrent layer keeps its gates in q, and its steps and betas in k and v. */
+    size_t kv_width = spec->deltanet.n_value_heads, q_width = kv_width * spec->deltanet.value_dim;
+    size_t wide_width = deltanet_channels(&spec->deltanet), n_experts = 0, n_chosen = 0;
+    bool has_branch = false;
     for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
         q_width = size_max(q_width, layer->heads.n_heads * layer->heads.head_dim);
         kv_width = size_max(kv_width, layer->heads.n_kv_heads * layer->heads.head_dim);
         n_experts = size_max(n_experts, layer->n_experts);
         n_chosen = size_max(n_chosen, layer->n_chosen);
-        output_norms |= layer->output_norms;
+        has_branch |= layer->output_norms || layer->gated_shared;
+        wide_width = size_max(wide_width, layer->gated ? 2 * q_width : 0);
     }
     const size_t n = pass->capacity, slice = size_min(n, DECODER_SLICE);
-    const size_t hidden = spec->hidden, head_dim = spec->layers[0].heads.head_dim;
+    const size_t hidden = spec->hidden, rotary_dim = spec->rope.dim;
     layout at = {.pass = pass};
     pass->residual = on_device(&at, n * hidden, sizeof(float));
     pass->normed = on_device(&at, n * hidden, sizeof(float));
-    pass->branch = on_device(&at, output_norms ? n * hidden : 0, sizeof(float));
+    pass->branch = on_device(&at, has_branch ? n * hidden : 0, sizeof(float));
     pass->rows = on_device(&at, 2 * n, sizeof(backend_row));
     pass->wanted = on_device(&at, n, sizeof(int32_t));
-    pass->angles = on_device(&at, n * head_dim, sizeof(float));
+    pass->angles = on_device(&at, n * rotary_dim, sizeof(float));
     pass->scores = on_device(&at, n * n_experts, sizeof(float));
     pass->choices = on_device(&at, n * n_chosen, sizeof(backend_choice));
     pass->sums = on_device(&at, n_experts ? n * hidden : 0, sizeof(int64_t));
@@ -52,13 +55,14 @@ static layout lay_out(model_pass *pass, const model_spec *spec)
     pass->q = on_device(&at, slice * q_width, sizeof(float));
     pass->k = on_device(&at, slice * kv_width, sizeof(float));
     pass->v = on_device(&at, slice * kv_width, sizeof(float));
+    pass->wide = on_device(&at, slice * wide_width, sizeof(float));
     pass->mixed = on_device(&at, slice * q_width, sizeof(float));
     at.device_bytes = size_max(at.device_bytes, after_layers.device_bytes);
 
     pass->batch = on_host(&at, n, sizeof(model_row));
     pass->host_rows = on_host(&at, 2 * n, sizeof(backend_row));
     pass->host_wanted = on_host(&at, n, sizeof(int32_t));
-    pass->host_inputs = on_host(&at, PASS_INPUT_ROWS * (hidden + head_dim), sizeof(float));
+    pass->host_inputs = on_host(&at, PASS_INPUT_ROWS * (hidden + rotary_dim), sizeof(float));
     pass->embedding_row = on_host(&at, hidden, sizeof(float));
     pass->by_row = on_host(&at, n * n_chosen, sizeof(backend_choice));
     pass->by_expert = on_host(&at, n * n_chosen, sizeof(backend_choice));

@@ -65,13 +65,13 @@ static void read_base(model_config *config, rope_spec *rope)
     rope->theta = config_real(config, theta, rope->theta);
     if (rope->theta <= 1)
         config_refuse(config, theta, "more than 1");
-    if (config_real(config, KEY("partial_rotary_factor", NULL), 1) != 1)
-        config_refuse(config, KEY("partial_rotary_factor", NULL), "1");
+    rope->share = config_real(config, KEY("partial_rotary_factor", NULL), rope->share);
 }
 
-rope_spec rope_read(model_config *config, float default_theta, size_t trained_context)
+rope_spec rope_read(model_config *config, float default_theta, float default_share,
+                    size_t trained_context)
 {
-    rope_spec rope = {.theta = default_theta, .factor = 1, .magnitude = 1};
+    rope_spec rope = {.theta = default_theta, .share = default_share, .factor = 1, .magnitude = 1};
     read_base(config, &rope);
     if (config_is_gguf(config)) {
         read_scaling(config, &rope, trained_context);
@@ -89,7 +89,7 @@ rope_spec rope_read(model_config *config, float default_theta, size_t trained_co
             continue;
         }
         config->object = section;
-        rope = (rope_spec){.theta = rope.theta, .factor = 1, .magnitude = 1};
+        rope = (rope_spec){.theta = rope.theta, .share = rope.share, .factor = 1, .magnitude = 1};
         read_base(config, &rope);
         read_scaling(config, &rope, trained_context);
         config->object = metadata;
@@ -108,46 +108,44 @@ static float scale_llama3(const rope_spec *rope, float frequency)
 }
 
 /* The pair that makes this many turns over the original context. */
-static double pair_with_turns(const rope_spec *rope, size_t head_dim, double turns)
+static double pair_with_turns(const rope_spec *rope, double turns)
 {
-    return (double)head_dim * maths_log((double)rope->original_context / (turns * TWO_PI)) /
+    return (double)rope->dim * maths_log((double)rope->original_context / (turns * TWO_PI)) /
            (2 * maths_log(rope->theta));
 }
 
-static float scale_yarn(const rope_spec *rope, size_t head_dim, size_t pair, float period)
+static float scale_yarn(const rope_spec *rope, size_t pair, float period)
 {
-    double low = pair_with_turns(rope, head_dim, rope->beta_fast);
-    double high = pair_with_turns(rope, head_dim, rope->beta_slow);
+    double low = pair_with_turns(rope, rope->beta_fast);
+    double high = pair_with_turns(rope, rope->beta_slow);
     low = fmax(rope->truncate ? floor(low) : low, 0);
-    high = fmin(rope->truncate ? ceil(high) : high, (double)head_dim - 1);
+    high = fmin(rope->truncate ? ceil(high) : high, (double)rope->dim - 1);
     const float ramp = ((float)pair - (float)low) / (float)(high == low ? 0.001 : high - low);
     const float kept = 1 - fminf(fmaxf(ramp, 0), 1);
     return 1 / (rope->factor * period) * (1 - kept) + 1 / period * kept;
 }
 
-void rope_frequencies(const rope_spec *rope, size_t head_dim, const float *divisors,
-                      float *frequencies)
+void rope_frequencies(const rope_spec *rope, const float *divisors, float *frequencies)
 {
-    for (size_t pair = 0; pair < head_dim / 2; pair++) {
-        const float period = (float)maths_power(rope->theta, (float)(2 * pair) / (float)head_dim);
+    for (size_t pair = 0; pair < rope->dim / 2; pair++) {
+        const float period = (float)maths_power(rope->theta, (float)(2 * pair) / (float)rope->dim);
         float frequency = 1 / period;
         if (rope->scaling == ROPE_LINEAR)
             frequency /= rope->factor;
         else if (rope->scaling == ROPE_LLAMA3)
             frequency = scale_llama3(rope, frequency);
         else if (rope->scaling == ROPE_YARN)
-            frequency = scale_yarn(rope, head_dim, pair, period);
+            frequency = scale_yarn(rope, pair, period);
         frequencies[pair] = divisors ? frequency / divisors[pair] : frequency;
     }
 }
 
-void rope_angles(const rope_spec *rope, size_t head_dim, const float *frequencies, size_t position,
-                 float *angles)
+void rope_angles(const rope_spec *rope, const float *frequencies, size_t position, float *angles)
 {
-    for (size_t pair = 0; pair < head_dim / 2; pair++) {
+    for (size_t pair = 0; pair < rope->dim / 2; pair++) {
         double sine, cosine;
         maths_sincos((float)position * frequencies[pair], &sine, &cosine);
         angles[pair] = (float)cosine * rope->magnitude;
-        angles[head_dim / 2 + pair] = (float)sine * rope->magnitude;
+        angles[rope->dim / 2 + pair] = (float)sine * rope->magnitude;
     }
 }

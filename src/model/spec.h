@@ -17,6 +17,8 @@ typedef enum { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN } rope_scaling;
 typedef struct {
     rope_scaling scaling;
     float theta, factor;
+    float share; /* of a head that turns, as config.json says it */
+    size_t dim;  /* the values of a head that turn */
     size_t original_context;
     float low_frequency_factor, high_frequency_factor; /* llama3 */
     float beta_fast, beta_slow;                        /* YaRN */
@@ -27,7 +29,9 @@ typedef struct {
 
 /* x += residual_scale * attention(norm(x)); x += residual_scale * ffn(norm(x)) */
 typedef struct {
+    bool recurrent; /* Gated DeltaNet takes the place of attention */
     backend_heads heads;
+    bool gated; /* each head of Q is followed by a gate on its output */
     bool qkv_bias, output_bias, head_norms, no_rope;
     bool output_norms; /* each branch is normed again before it is added */
 
@@ -37,6 +41,7 @@ typedef struct {
     bool renormalise;           /* the chosen experts' weights add up to 1 */
     router_kind router;
     size_t shared_width; /* of an FFN that every row takes beside its experts, or 0 */
+    bool gated_shared;   /* weighted by a sigmoid of its own score */
 } layer_spec;
 
 typedef enum {
@@ -52,12 +57,22 @@ typedef enum {
     TENSOR_ATTENTION_OUTPUT,
     TENSOR_Q_NORM,
     TENSOR_K_NORM,
+    TENSOR_DELTA_QKV,
+    TENSOR_DELTA_GATE,
+    TENSOR_DELTA_STEP,
+    TENSOR_DELTA_BETA,
+    TENSOR_DELTA_TAPS,
+    TENSOR_DELTA_RATE,
+    TENSOR_DELTA_STEP_BIAS,
+    TENSOR_DELTA_NORM,
+    TENSOR_DELTA_OUTPUT,
     TENSOR_FFN_NORM,
     TENSOR_ATTENTION_OUTPUT_NORM,
     TENSOR_FFN_OUTPUT_NORM,
     TENSOR_GATE, /* of the dense FFN, or of the shared expert */
     TENSOR_UP,
     TENSOR_DOWN,
+    TENSOR_SHARED_GATE,
     TENSOR_ROUTER,
     TENSOR_ROUTER_BIAS,
     TENSOR_EXPERT_GATE,
@@ -70,6 +85,9 @@ typedef enum {
     VIEW_INTERLEAVED, /* each head's rows are stored as RoPE pairs (0, 1), (2, 3), ... */
     VIEW_FIRST_HALF,  /* of the rows */
     VIEW_SECOND_HALF,
+    VIEW_FLAT,         /* any shape with the right number of weights */
+    VIEW_PLUS_ONE,     /* a vector whose values are 1 + those stored */
+    VIEW_NEGATIVE_EXP, /* or -exp of them */
 } tensor_view;
 
 /* '#' stands for the layer and '@' for the expert. Without '@', experts are stacked in one tensor.
@@ -85,11 +103,15 @@ typedef struct {
     const char *family;
     const tensor_name *names[2]; /* the family's own, which come first and may be NULL; the usual */
 
+    const char *trunk_prefix; /* replaces "model." in the names; may be NULL */
+    char skipped[3][24];      /* prefixes of tensors that are not part of the text trunk, or "" */
+
     size_t hidden, vocabulary /* 0: as the embedding has it */, trained_context;
     bool tied_head; /* the embedding serves if there is no head */
     float epsilon;
     float embedding_scale, attention_scale, residual_scale, logit_scale;
     rope_spec rope;
+    backend_deltanet deltanet;                    /* of the recurrent layers */
     size_t scale_block_rows, scale_block_columns; /* of the matrices that have a scale plane */
 
     size_t n_layers;

@@ -12,12 +12,23 @@ static size_t state_struct_bytes(const model_spec *spec)
     return sizeof(sequence_state) + spec->n_layers * sizeof(page_range);
 }
 
+size_t state_recurrent_offset(const model_spec *spec, size_t layer)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < layer; i++)
+        bytes += spec->layers[i].recurrent ? deltanet_state_bytes(&spec->deltanet) : 0;
+    return bytes;
+}
+
 size_t state_bytes(const model_decoder *decoder, size_t context, size_t chunk)
 {
     const model_spec *spec = &decoder->spec;
     size_t bytes = mem_cost(state_struct_bytes(spec)) +
+                   2 * mem_cost(state_recurrent_offset(spec, spec->n_layers)) +
                    2 * mem_cost(spec->n_layers * pages_for(context) * sizeof(backend_buffer *));
     for (size_t i = 0; i < spec->n_layers; i++) {
+        if (spec->layers[i].recurrent)
+            continue;
         const backend_heads *heads = &spec->layers[i].heads;
         const size_t n_pages = size_min(
             pages_for(context), heads->window ? pages_for(heads->window + chunk) + 1 : SIZE_MAX);
@@ -36,7 +47,13 @@ weir_status state_open(sequence_state **out, const model_decoder *decoder, weir_
     const size_t bytes = decoder->spec.n_layers * state->pages_per_layer * sizeof *state->pages;
     state->pages = mem_alloc(decoder->budget, bytes, 1);
     state->table = decoder->device->ops->allocate(decoder->device, bytes);
-    if (!state->pages || !state->table) {
+    const size_t recurrent_bytes = state_recurrent_offset(&decoder->spec, decoder->spec.n_layers);
+    if (recurrent_bytes) {
+        state->recurrent = decoder->device->ops->allocate(decoder->device, recurrent_bytes);
+        state->next_recurrent = decoder->device->ops->allocate(decoder->device, recurrent_bytes);
+    }
+    if (!state->pages || !state->table ||
+        (recurrent_bytes && (!state->recurrent || !state->next_recurrent))) {
         state_close(state);
         return status_no_memory(why, "a sequence");
     }
@@ -64,7 +81,10 @@ void state_close(sequence_state *state)
         return;
     if (state->pages)
         state_rewind(state, 0);
-    state->decoder->device->ops->release(state->decoder->device, state->table);
+    backend *device = state->decoder->device;
+    device->ops->release(device, state->table);
+    device->ops->release(device, state->recurrent);
+    device->ops->release(device, state->next_recurrent);
     mem_free(state->pages);
     mem_free(state);
 }
@@ -74,6 +94,8 @@ weir_status state_reserve(sequence_state *state, size_t length, weir_error *why)
     const model_spec *spec = &state->decoder->spec;
     backend *device = state->decoder->device;
     for (size_t layer = 0; layer < spec->n_layers; layer++) {
+        if (spec->layers[layer].recurrent)
+            continue;
         const size_t bytes = device->ops->page_bytes(device, &spec->layers[layer].heads);
         for (page_range *held = &state->held[layer]; held->end < pages_for(length); held->end++) {
             const size_t entry = layer * state->pages_per_layer + held->end;
@@ -96,6 +118,9 @@ static size_t first_page_seen(const sequence_state *state, size_t layer, size_t 
 
 void state_commit(sequence_state *state, size_t length)
 {
+    backend_buffer *earlier = state->recurrent;
+    state->recurrent = state->next_recurrent;
+    state->next_recurrent = earlier;
     state->length = length;
     /* The last position's keys stay too, so that its logits can be computed again. */
     for (size_t layer = 0; layer < state->decoder->spec.n_layers; layer++)
@@ -105,6 +130,8 @@ void state_commit(sequence_state *state, size_t length)
 void state_rewind(sequence_state *state, size_t length)
 {
     const size_t n_layers = state->decoder->spec.n_layers;
+    if (state->recurrent && length < state->length)
+        length = 0;
     for (size_t layer = 0; layer < n_layers; layer++)
         if (first_page_seen(state, layer, length) < state->held[layer].first)
             length = 0;

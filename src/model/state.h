@@ -1,5 +1,6 @@
 /* What the model remembers of one sequence: pages of keys and values for each layer. Pages come
- * from the budget as the sequence grows, and a sliding window frees those that it has passed. */
+ * from the budget as the sequence grows, and a sliding window frees those that it has passed.
+ * Recurrent layers have a state instead, which holds at the committed length and nowhere else. */
 #pragma once
 
 #include "model/decoder.h"
@@ -14,8 +15,13 @@ typedef struct {
     size_t pages_per_layer; /* in the two tables */
     backend_buffer **pages; /* [layer][page] */
     backend_buffer *table;  /* the back end's copy of it */
-    page_range held[];      /* [layer] */
+    /* The committed state of all recurrent layers, and the one that a pass works on. */
+    backend_buffer *recurrent, *next_recurrent;
+    page_range held[]; /* [layer] */
 } sequence_state;
+
+/* Where a layer's recurrent state starts; for n_layers, the size of them all. */
+size_t state_recurrent_offset(const model_spec *spec, size_t layer);
 
 /* The most that one sequence takes. */
 size_t state_bytes(const model_decoder *decoder, size_t context, size_t chunk);
@@ -26,8 +32,9 @@ void state_close(sequence_state *state);
 /* Makes room for positions up to `length`. Nothing reads them until they are written. */
 weir_status state_reserve(sequence_state *state, size_t length, weir_error *why);
 
-/* Accepts the positions up to `length`, which a finished pass has written. */
+/* Accepts the positions up to `length`, which a finished pass has written. With recurrent layers
+ * that must be all of them. */
 void state_commit(sequence_state *state, size_t length);
 
-/* Goes back to `length`, or to 0 if a window has let go of keys that it needs. */
+/* Goes back to `length`, or to 0 if recurrent state or a window has moved past it. */
 void state_rewind(sequence_state *state, size_t length);

@@ -1,5 +1,6 @@
 #include "store/resident.h"
 
+#include "base/maths.h"
 #include "base/size.h"
 
 #define PIECE_BYTES                                                                                \
@@ -39,6 +40,15 @@ size_t resident_staging_bytes(size_t n_threads, size_t row_bytes)
     return mem_cost(n_threads * size_max(PIECE_BYTES, row_bytes));
 }
 
+static float vector_value(const resident_item *item, const uint8_t *bytes)
+{
+    float stored;
+    format_decode(item->source.format, bytes, 1, &stored);
+    return item->values == VALUES_PLUS_ONE       ? 1 + stored
+           : item->values == VALUES_NEGATIVE_EXP ? -maths_exp(stored)
+                                                 : stored;
+}
+
 static void place_piece(backend *device, piece part, const uint8_t *bytes)
 {
     const resident_item *item = part.item;
@@ -52,9 +62,7 @@ static void place_piece(backend *device, piece part, const uint8_t *bytes)
         matrix.format = format_get(FORMAT_F32);
     for (size_t row = part.first_row; row < part.first_row + part.n_rows; row++) {
         const size_t place = head ? row - row % head + row % 2 * head / 2 + row % head / 2 : row;
-        float value;
-        if (item->to_f32)
-            format_decode(item->source.format, bytes, 1, &value);
+        const float value = item->to_f32 ? vector_value(item, bytes) : 0;
         device->ops->load_rows(device, &matrix, place, 1,
                                item->to_f32 ? (const void *)&value : bytes);
         bytes += row_bytes_of(item);

@@ -4,12 +4,15 @@
 #include "base/team.h"
 #include "store/matrix.h"
 
+typedef enum { VALUES_AS_STORED, VALUES_PLUS_ONE, VALUES_NEGATIVE_EXP } resident_values;
+
 typedef struct {
     store_matrix source; /* a vector is one column */
     /* If not 0, the file interleaves the two halves of each head of this many rows. */
     size_t interleaved_head;
-    bool to_f32;      /* a vector, which ops take as f32 */
-    backend_ref *out; /* receives its place */
+    bool to_f32;            /* a vector, which ops take as f32 */
+    resident_values values; /* of such a vector */
+    backend_ref *out;       /* receives its place */
 } resident_item;
 
 typedef struct {

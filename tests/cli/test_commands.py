@@ -164,3 +164,9 @@ def test_standard_input_is_read_or_said_to_be_unread(weir):
     assert weir("run", MODEL, "-", *options, stdin="hello").stdout == given.stdout
     assert "not read" in weir("run", MODEL, "hello", *options, stdin="a document").stderr
     assert "not read" not in given.stderr
+
+
+def test_high_effort_under_its_other_name(weir_json, tmp_path):
+    template = tmp_path / "template.jinja"
+    template.write_text("{{ 'a b' if reasoning_effort == 'xhigh' else raise_exception('no') }}")
+    assert weir_json("run", MODEL, "hi", "--template", template, "--think", "high", "-n", 1)["ids"]

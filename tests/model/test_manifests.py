@@ -18,10 +18,10 @@ class SparseModel:
 
     def __init__(self, folder, config, manifest):
         shutil.copy(config, folder / "config.json")
-        rows = [
-            line.split("\t")
-            for line in gzip.decompress(manifest.read_bytes()).decode().splitlines()
-        ]
+        listing = manifest.read_bytes()
+        if manifest.suffix == ".gz":
+            listing = gzip.decompress(listing)
+        rows = [line.split("\t")[:3] for line in listing.decode().splitlines()]
         self.places, self.data_bytes = {}, 0
         for shard in range(N_SHARDS):
             header, at = {}, 0
@@ -96,3 +96,23 @@ def test_kolibri_at_full_size(weir, reference_data, tmp_path, release, size):
     expected = np.zeros((2, 128_000))
     expected[1, -1] = last / math.sqrt((hidden - 1 + last**2) / hidden)
     np.testing.assert_allclose(np.load(logits), expected, rtol=2**-8)  # one rounding to bf16
+
+
+@pytest.mark.parametrize(
+    ("config", "manifest"),
+    [
+        ("Qwen3.5-27B", "Qwen3.8-27B.tensors.tsv"),
+        ("Qwen3.5-35B-A3B", "Qwen3.5-35B-A3B.tensors.tsv"),
+        ("Qwen3.5-35B-A3B", "Qwen3.5-35B-A3B-FP8.tensors.tsv.gz"),
+        ("Qwen3.5-35B-A3B", "Qwen3.6-35B-A3B.tensors.tsv"),
+        ("Qwen3.8-2.4T-A95B", "Qwen3.8-2.4T-A95B.tensors.tsv"),
+    ],
+)
+def test_every_qwen35_tensor_is_used_or_skipped(weir, reference_data, tmp_path, config, manifest):
+    data = reference_data / "qwen35"
+    if not data.is_dir():
+        pytest.skip("the reference data has no qwen35 folder")
+    SparseModel(tmp_path, data / f"{config}.config.json", data / manifest)
+    # The plan comes only after each tensor has been bound, or skipped by name.
+    done = weir("score", tmp_path, "--ids", "-", "--memory", "1G", stdin="[1, 2]", status=1)
+    assert "too small for this model" in done.stderr

@@ -34,6 +34,8 @@ TEST(a_back_end_with_its_own_memory_and_late_ops)
     options.chunk = 50;
     compare_with_plain(MODEL("mistral/gguf"), &options, &seams, 150, 110);
     compare_with_plain(MODEL("qwen3-moe-mixed"), &options, &seams, 150, 110);
+    compare_with_plain(MODEL("qwen35-moe"), &options, &seams, 150, 110);
+    compare_with_plain(MODEL("kolibri-moe"), &options, &seams, 150, 110);
     options.expert_cache_bytes = 200 * KIB;
     compare_with_plain(MODEL("qwen3-moe"), &options, &seams, 150, 110);
 }
@@ -49,6 +51,7 @@ TEST(several_slices_and_spans)
 {
     compare_with_plain(MODEL("granite-moe"), NULL, NULL, 1100, 1010);
     compare_with_plain(MODEL("mistral"), NULL, NULL, 600, 490);
+    compare_with_plain(MODEL("qwen35"), NULL, NULL, 600, 550);
 }
 
 static bool keep_last_logits(void *context, size_t index, const float *logits)
@@ -112,6 +115,32 @@ TEST(a_window_frees_its_pages_and_refuses_to_go_back)
     free(tokens);
 }
 
+static bool cancel(void *context, size_t index, const float *logits)
+{
+    (void)context;
+    (void)index;
+    (void)logits;
+    return false;
+}
+
+TEST(recurrent_state_survives_a_dropped_pass_and_never_goes_back)
+{
+    enum { N = 30, KEPT = 10 };
+    weir_error why;
+    int32_t *tokens = random_tokens(N, 1);
+    float *expected = plain_logits(MODEL("qwen35"), tokens, N), found[N * VOCABULARY];
+    weir_sequence *sequence = open_sequence(MODEL("qwen35"), NULL, NULL);
+    REQUIRE_OK(weir_evaluate(sequence, tokens, KEPT, 0, NULL, NULL, &why), why);
+    REQUIRE(weir_evaluate(sequence, tokens, N, 1, cancel, NULL, &why) == WEIR_CANCELLED);
+    REQUIRE(weir_sequence_rewind(sequence, KEPT) == KEPT);
+    REQUIRE_OK(evaluate_split(sequence, tokens + KEPT, N - KEPT, 5, found, &why), why);
+    assert_same_logits(expected + KEPT * VOCABULARY, found, N - KEPT);
+    REQUIRE(weir_sequence_rewind(sequence, N - 1) == 0);
+    close_sequence_and_model(sequence);
+    free(expected);
+    free(tokens);
+}
+
 static model_row chain_row(weir_sequence *sequence, const int32_t *tokens, int32_t position,
                            int32_t parent, unsigned flags)
 {
@@ -168,6 +197,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(more_spans_than_threads_share_at_once),
         cmocka_unit_test(the_callers_float_mode_neither_matters_nor_changes),
         cmocka_unit_test(a_window_frees_its_pages_and_refuses_to_go_back),
+        cmocka_unit_test(recurrent_state_survives_a_dropped_pass_and_never_goes_back),
         cmocka_unit_test(passes_mix_sequences_and_pause),
     };
     return RUN_TESTS(tests, argc, argv);

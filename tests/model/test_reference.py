@@ -21,8 +21,9 @@ CHECKPOINTS = [
     for file_type, paths in (("safetensors", SAFETENSORS), ("gguf", GGUF))
     for name, path in paths.items()
 ]
-# GGUF stores the llama3 scaling as rounded factors, where config.json gives their formula.
-SAME_IN_BOTH = sorted((SAFETENSORS.keys() & GGUF.keys()) - {"llama3-rope"})
+# GGUF stores the llama3 scaling as rounded factors, where config.json gives their formula. Its
+# Qwen3.5 files order the value heads, and so the terms of a sum, differently.
+SAME_IN_BOTH = sorted((SAFETENSORS.keys() & GGUF.keys()) - {"llama3-rope", "qwen35", "qwen35-moe"})
 
 
 def f32_logits(weir, model, ids_file, folder):

@@ -17,6 +17,8 @@ typedef enum {
     FFN,
     STORE_KEYS,
     ATTEND,
+    DELTANET,
+    GATE,
     ROUTE,
     EXPERTS,
     ADD_SUMS
@@ -32,6 +34,8 @@ typedef struct {
         op_ffn ffn;
         op_store_keys store_keys;
         op_attend attend;
+        op_deltanet deltanet;
+        op_gate gate;
         op_route route;
         op_experts experts;
         op_add_sums add_sums;
@@ -153,6 +157,8 @@ static void run_op(backend *cpu, const queued_op *op)
     case FFN: cpu->ops->ffn(cpu, &op->ffn); break;
     case STORE_KEYS: cpu->ops->store_keys(cpu, &op->store_keys); break;
     case ATTEND: cpu->ops->attend(cpu, &op->attend); break;
+    case DELTANET: cpu->ops->deltanet(cpu, &op->deltanet); break;
+    case GATE: cpu->ops->gate(cpu, &op->gate); break;
     case ROUTE: cpu->ops->route(cpu, &op->route); break;
     case EXPERTS: cpu->ops->experts(cpu, &op->experts); break;
     case ADD_SUMS: cpu->ops->add_sums(cpu, &op->add_sums); break;
@@ -191,6 +197,8 @@ static void matmul(backend *self, const op_matmul *op) { enqueue(self, MATMUL)->
 static void ffn(backend *self, const op_ffn *op) { enqueue(self, FFN)->ffn = *op; }
 static void store_keys(backend *self, const op_store_keys *op) { enqueue(self, STORE_KEYS)->store_keys = *op; }
 static void attend(backend *self, const op_attend *op) { enqueue(self, ATTEND)->attend = *op; }
+static void deltanet(backend *self, const op_deltanet *op) { enqueue(self, DELTANET)->deltanet = *op; }
+static void gate(backend *self, const op_gate *op) { enqueue(self, GATE)->gate = *op; }
 static void route(backend *self, const op_route *op) { enqueue(self, ROUTE)->route = *op; }
 static void experts(backend *self, const op_experts *op) { enqueue(self, EXPERTS)->experts = *op; }
 static void add_sums(backend *self, const op_add_sums *op) { enqueue(self, ADD_SUMS)->add_sums = *op; }
@@ -199,9 +207,9 @@ static void add_sums(backend *self, const op_add_sums *op) { enqueue(self, ADD_S
 backend *delayed_backend_wrap(backend *cpu)
 {
     static const backend_ops ops = {
-        close_backend, scratch_bytes, reserve,  page_bytes, allocate, release, pin,  unpin,
-        load_rows,     record,        wait_for, upload,     download, gather,  norm, matmul,
-        ffn,           store_keys,    attend,   route,      experts,  add_sums};
+        close_backend, scratch_bytes, reserve,  page_bytes, allocate, release, pin,     unpin,
+        load_rows,     record,        wait_for, upload,     download, gather,  norm,    matmul,
+        ffn,           store_keys,    attend,   deltanet,   gate,     route,   experts, add_sums};
     delayed *d = testing_alloc(1, sizeof *d);
     d->base.ops = &ops;
     d->cpu = cpu;

@@ -82,6 +82,16 @@ typedef struct {
     float max, sum;
 } cpu_softmax;
 
+/* One token of the gated delta rule, on S[key_dim][value_dim]; `after` may be `before`:
+ * S *= decay; d = beta * (v - k S); S += k' d; out = q S. Each sum is one FMA chain over the keys.
+ */
+typedef struct {
+    const float *before, *q, *k, *v;
+    float *after, *out;
+    float decay, beta;
+    size_t key_dim, value_dim; /* multiples of NUMERICS_BLOCK */
+} cpu_recurrence;
+
 /* Unless it says otherwise, a kernel's `n` is a multiple of NUMERICS_LANES. */
 typedef struct {
     cpu_matmul fast[FORMAT_COUNT];
@@ -95,9 +105,13 @@ typedef struct {
 
     /* `out` may be `in`. */
     void (*norm)(const float *in, const float *weight, size_t n, float epsilon, float *out);
+    /* Takes any even n. */
     void (*rotate)(float *head, const float *angles, size_t n, float scale);
     /* gate = silu(gate) * up */
     void (*swiglu)(float *gate, const float *up, size_t n);
+    /* values *= sigmoid(gates) */
+    void (*gate)(float *values, const float *gates, size_t n);
+    void (*recur)(const cpu_recurrence *step);
     /* scores = exp(scores - max). A masked score is -infinity. */
     cpu_softmax (*softmax)(float *scores, size_t n);
     /* Folds one span's result into a running one. */

@@ -20,13 +20,13 @@ static void position_head(const store_job *job, const backend_row *row, float *h
     const size_t dim = job->op->heads.head_dim;
     if (norm.buffer)
         kernels->norm(head, cpu_address(norm), dim, job->op->epsilon, head);
-    if (job->op->angles.buffer)
+    const size_t turned = job->op->angles.buffer ? job->op->rotary_dim : 0;
+    if (turned)
         kernels->rotate(head,
-                        (const float *)cpu_address(job->op->angles) + (size_t)row->angles * dim,
-                        dim, scale);
-    else
-        for (size_t i = 0; i < dim; i++)
-            head[i] *= scale;
+                        (const float *)cpu_address(job->op->angles) + (size_t)row->angles * turned,
+                        turned, scale);
+    for (size_t i = turned; i < dim; i++)
+        head[i] *= scale;
 }
 
 static void store_head(const store_job *job, const backend_row *row, size_t kv_head, const float *k,

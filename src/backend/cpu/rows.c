@@ -12,7 +12,7 @@ void cpu_op_gather(backend *self, const op_gather *op)
     uint8_t *out = cpu_address(op->out);
     for (size_t row = 0; row < op->n_rows; row++)
         memcpy(out + row * op->row_bytes,
-               in + (indices ? (size_t)indices[row] : row) * op->row_bytes, op->row_bytes);
+               in + (indices ? (size_t)indices[row] : row) * op->in_stride, op->row_bytes);
 }
 
 typedef struct {
@@ -39,6 +39,38 @@ void cpu_op_norm(backend *self, const op_norm *op)
 {
     cpu_backend *cpu = (cpu_backend *)self;
     team_run(cpu->team, op->n_rows, norm_rows, &(norm_job){&cpu->kernels, op});
+}
+
+typedef struct {
+    const cpu_kernels *kernels;
+    const op_gate *op;
+} gate_job;
+
+static void gate_rows(void *context, size_t first, size_t end, size_t thread)
+{
+    (void)thread;
+    const gate_job *job = context;
+    const op_gate *op = job->op;
+    float *total = cpu_address_or_null(op->total);
+    for (size_t row = first; row < end; row++) {
+        float *values = (float *)cpu_address(op->values) + row * op->width;
+        const float *gates = (const float *)cpu_address(op->gates) + row * op->gate_stride;
+        if (op->gate_stride > 1) {
+            job->kernels->gate(values, gates, op->width);
+        } else {
+            const float weight = 1 / (1 + maths_exp(-*gates));
+            for (size_t i = 0; i < op->width; i++)
+                values[i] *= weight;
+        }
+        for (size_t i = 0; total && i < op->width; i++)
+            total[row * op->width + i] += values[i];
+    }
+}
+
+void cpu_op_gate(backend *self, const op_gate *op)
+{
+    cpu_backend *cpu = (cpu_backend *)self;
+    team_run(cpu->team, op->n_rows, gate_rows, &(gate_job){&cpu->kernels, op});
 }
 
 /* Leaves each choice's rank score as its weight. Indices are distinct even if a score is NaN. */

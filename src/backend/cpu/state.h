@@ -72,7 +72,11 @@ size_t cpu_page_bytes(const backend *self, const backend_heads *heads);
 void cpu_op_store_keys(backend *self, const op_store_keys *op);
 void cpu_op_attend(backend *self, const op_attend *op);
 
+/* deltanet.c */
+void cpu_op_deltanet(backend *self, const op_deltanet *op);
+
 /* rows.c */
+void cpu_op_gate(backend *self, const op_gate *op);
 void cpu_op_gather(backend *self, const op_gather *op);
 void cpu_op_norm(backend *self, const op_norm *op);
 void cpu_op_route(backend *self, const op_route *op);

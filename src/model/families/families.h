@@ -9,13 +9,15 @@ weir_status families_describe(const checkpoint *source, model_spec *spec, weir_e
 
 typedef void family_describer(model_config *config, model_spec *spec);
 family_describer describe_llama, describe_mistral, describe_mixtral, describe_qwen2, describe_qwen3,
-    describe_qwen3_moe, describe_granite, describe_granite_moe, describe_kolibri1;
+    describe_qwen3_moe, describe_granite, describe_granite_moe, describe_kolibri1, describe_qwen35,
+    describe_qwen35_moe;
 
 /* ---- What the families share, in standard.c. ---- */
 
 /* transformers' defaults, where they differ between families. 0 takes the usual one. */
 typedef struct {
     float theta, epsilon;
+    float rotary_share; /* of a head, in a family whose RoPE may turn only part of it */
     size_t head_dim, n_kv_heads;
     config_key width_key; /* of the FFN, in a family that has no intermediate_size */
 } standard_defaults;
@@ -26,7 +28,9 @@ void standard_describe(model_config *config, standard_defaults defaults, model_s
 /* Reads the number of experts and of choices, for a layer whose FFN is routed. */
 void standard_route(model_config *config, layer_spec *layer);
 
-/* Whether the settings' list of layer types, which must exist, gives this layer a window. */
+/* Whether a list of layer types, which must exist, names `type` for this layer, and not
+ * full_attention. In GGUF the list is of booleans. */
+bool standard_layer_is(model_config *config, config_key list, size_t layer, const char *type);
 bool standard_layer_slides(model_config *config, size_t layer);
 
 /* GGUF files of several architectures interleave the rows of Q and K. */

@@ -80,12 +80,23 @@ static backend_heads read_heads(model_config *config, standard_defaults defaults
         config_refuse(config, kv_key, "a divisor of the number of attention heads");
     if (!heads.head_dim || heads.head_dim % NUMERICS_LANES || heads.head_dim > SPEC_MAX_HEAD_DIM)
         config_refuse(config, dim_key, "heads whose size is a multiple of 16, up to 1024");
-    const config_key equal_keys[] = {KEY(NULL, "attention.value_length"),
-                                     KEY(NULL, "rope.dimension_count")};
-    for (size_t i = 0; i < 2; i++)
-        if (config_count(config, equal_keys[i], heads.head_dim, SPEC_MAX_WIDTH) != heads.head_dim)
-            config_refuse(config, equal_keys[i], "the size of a key head");
+    const config_key value_key = KEY(NULL, "attention.value_length");
+    if (config_count(config, value_key, heads.head_dim, SPEC_MAX_WIDTH) != heads.head_dim)
+        config_refuse(config, value_key, "the size of a key head");
     return heads;
+}
+
+static size_t read_rotary_dim(model_config *config, const rope_spec *rope, size_t head_dim,
+                              bool may_be_partial)
+{
+    const config_key count = KEY(NULL, "rope.dimension_count");
+    const size_t stated = (size_t)fmin((double)head_dim * rope->share, SPEC_MAX_WIDTH);
+    const size_t dim = config_count(config, count, stated, SPEC_MAX_WIDTH);
+    if (dim == head_dim || (may_be_partial && dim > 0 && dim < head_dim && dim % 2 == 0))
+        return dim;
+    config_refuse(config, KEY("partial_rotary_factor", count.gguf),
+                  may_be_partial ? "an even part of each head" : "RoPE on the whole of each head");
+    return head_dim;
 }
 
 /* GGUF says that a bias exists only by holding it. */
@@ -101,6 +112,8 @@ static bool has_bias(model_config *config, const char *json_key, const char *ggu
 static void read_scale_block(model_config *config, model_spec *spec)
 {
     const config_key key = KEY("quantization_config", NULL);
+    const json_object *inner = config->object;
+    config->object = config->source->metadata; /* it stands outside any text_config */
     const json_object *section = config_value(config, key);
     const json_object *block = json_member(section, "weight_block_size");
     size_t *sides[] = {&spec->scale_block_rows, &spec->scale_block_columns};
@@ -113,6 +126,7 @@ static void read_scale_block(model_config *config, model_spec *spec)
     }
     if (section && !valid)
         config_refuse(config, key, FORMATS_READ);
+    config->object = inner;
 }
 
 static void refuse_other_maths(model_config *config)
@@ -145,7 +159,8 @@ void standard_describe(model_config *config, standard_defaults defaults, model_s
     spec->epsilon = config_real(config, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
                                 defaults.epsilon != 0 ? defaults.epsilon : 1e-6f);
     spec->rope =
-        rope_read(config, defaults.theta != 0 ? defaults.theta : 10000, spec->trained_context);
+        rope_read(config, defaults.theta != 0 ? defaults.theta : 10000,
+                  defaults.rotary_share != 0 ? defaults.rotary_share : 1, spec->trained_context);
     spec->rope.has_divisors = checkpoint_find(config->source, "rope_freqs.weight") != NULL;
     if (spec->rope.scaling == ROPE_YARN) /* configs extended by hand keep the old maximum */
         spec->trained_context =
@@ -154,6 +169,8 @@ void standard_describe(model_config *config, standard_defaults defaults, model_s
                          SPEC_MAX_TOKENS);
 
     layer_spec layer = {.heads = read_heads(config, defaults, spec->hidden)};
+    spec->rope.dim =
+        read_rotary_dim(config, &spec->rope, layer.heads.head_dim, defaults.rotary_share != 0);
     layer.qkv_bias = has_bias(config, "attention_bias", "blk.0.attn_q.bias");
     layer.output_bias = has_bias(config, "attention_bias", "blk.0.attn_output.bias");
     layer.ffn_bias = has_bias(config, "mlp_bias", "blk.0.ffn_gate.bias");
@@ -179,16 +196,21 @@ void standard_route(model_config *config, layer_spec *layer)
     layer->renormalise = true;
 }
 
+bool standard_layer_is(model_config *config, config_key list, size_t layer, const char *type)
+{
+    const json_object *types = config_value(config, list);
+    json_object *item = layer < json_count(types) ? json_object_array_get_idx(types, layer) : NULL;
+    if (config_is_gguf(config) && json_object_is_type(item, json_type_boolean))
+        return json_object_get_boolean(item);
+    const char *name = item ? json_object_get_string(item) : "";
+    const bool matches = strcmp(name, type) == 0;
+    if (!matches && strcmp(name, "full_attention") != 0)
+        config_refuse(config, list, "a list that gives each layer one of this family's two types");
+    return matches;
+}
+
 bool standard_layer_slides(model_config *config, size_t layer)
 {
-    const config_key key = KEY("layer_types", "attention.sliding_window_pattern");
-    const json_object *types = config_value(config, key);
-    json_object *type = layer < json_count(types) ? json_object_array_get_idx(types, layer) : NULL;
-    if (config_is_gguf(config) && json_object_is_type(type, json_type_boolean))
-        return json_object_get_boolean(type);
-    const char *name = type ? json_object_get_string(type) : "";
-    const bool slides = strcmp(name, "sliding_attention") == 0;
-    if (!slides && strcmp(name, "full_attention") != 0)
-        config_refuse(config, key, "a list that says of each layer whether it is full or slides");
-    return slides;
+    return standard_layer_is(config, KEY("layer_types", "attention.sliding_window_pattern"), layer,
+                             "sliding_attention");
 }

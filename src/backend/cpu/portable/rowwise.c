@@ -109,6 +109,40 @@ static void swiglu(float *restrict gate, const float *restrict up, size_t n)
         gate[i] = gate[i] / (1 + maths_exp(-gate[i])) * up[i];
 }
 
+static void gate_by_sigmoid(float *restrict values, const float *restrict gates, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        values[i] /= 1 + maths_exp(-gates[i]);
+}
+
+/* Columns are independent, so it works on a strip that stays in the first-level cache. */
+static void recur(const cpu_recurrence *shared)
+{
+    enum { STRIP = NUMERICS_BLOCK };
+    const cpu_recurrence step = *shared;
+    for (size_t first = 0; first < step.value_dim; first += STRIP) {
+        float change[STRIP] = {0}, out[STRIP] = {0}, row[STRIP];
+        for (size_t key = 0; key < step.key_dim; key++) {
+            const float *before = step.before + key * step.value_dim + first, k = step.k[key];
+            for (int i = 0; i < STRIP; i++)
+                change[i] = fmaf(before[i] * step.decay, k, change[i]);
+        }
+        for (int i = 0; i < STRIP; i++)
+            change[i] = step.beta * (step.v[first + i] - change[i]);
+        for (size_t key = 0; key < step.key_dim; key++) {
+            const size_t at = key * step.value_dim + first;
+            const float k = step.k[key], q = step.q[key];
+            for (int i = 0; i < STRIP; i++) {
+                row[i] = fmaf(k, change[i], step.before[at + i] * step.decay);
+                out[i] = fmaf(row[i], q, out[i]);
+            }
+            for (int i = 0; i < STRIP; i++)
+                step.after[at + i] = row[i];
+        }
+        memcpy(step.out + first, out, sizeof out);
+    }
+}
+
 static cpu_softmax softmax(float *restrict scores, size_t n)
 {
     float lanes[NUMERICS_LANES], max = -INFINITY;
@@ -179,6 +213,8 @@ void CPU_INSTALL(rowwise)(cpu_kernels *kernels)
     kernels->norm = norm;
     kernels->rotate = rotate;
     kernels->swiglu = swiglu;
+    kernels->gate = gate_by_sigmoid;
+    kernels->recur = recur;
     kernels->softmax = softmax;
     kernels->merge = merge;
     kernels->add_fixed = add_fixed;
