@@ -12,11 +12,9 @@ typedef struct {
     size_t channels, matrix_floats;
 } deltanet_job;
 
-/* NULL stands for the state before any token, which is all zero. */
 static float *state_at(const deltanet_job *job, backend_buffer *buffer, size_t offset)
 {
-    return buffer ? (float *)cpu_address((backend_ref){buffer, job->op->state_offset}) + offset
-                  : NULL;
+    return (float *)cpu_address((backend_ref){buffer, job->op->state_offset}) + offset;
 }
 
 static void fill(float *values, size_t n, float value)
@@ -31,17 +29,17 @@ static void convolve(const deltanet_job *job, const backend_row *row, size_t fir
 {
     const size_t n_taps = job->op->shape.n_taps;
     const float *taps = (const float *)cpu_address(job->op->taps) + first * n_taps;
+    static const float zeros[DELTANET_MAX_DIM];
     float sums[DELTANET_MAX_DIM] = {0};
     for (size_t tap = 0; tap < n_taps; tap++) {
         const size_t at = job->matrix_floats + tap * job->channels + first;
-        const float *values = tap + 1 < n_taps ? state_at(job, row->state_before, at) : inputs;
-        for (size_t i = 0; values && i < n; i++)
+        const float *values = tap + 1 == n_taps   ? inputs
+                              : row->state_before ? state_at(job, row->state_before, at)
+                                                  : zeros;
+        for (size_t i = 0; i < n; i++)
             sums[i] += taps[i * n_taps + tap] * values[i];
-        float *older = tap ? state_at(job, row->state_after, at - job->channels) : NULL;
-        if (older && values)
-            memcpy(older, values, n * sizeof *values);
-        else if (older)
-            fill(older, n, 0);
+        if (tap > 0)
+            memcpy(state_at(job, row->state_after, at - job->channels), values, n * sizeof *values);
     }
     memcpy(inputs, sums, n * sizeof *sums);
 }
@@ -99,11 +97,10 @@ static void run_heads(void *context, size_t first, size_t end, size_t thread)
             const float *qkv = (const float *)cpu_address(op->qkv) + r * job->channels;
             const size_t at = r * shape->n_value_heads + head, matrix = head * shape->key_dim * dim;
             const float step = softplus(element(op->steps, at) + element(op->step_bias, head));
-            float *after =
-                (float *)cpu_address((backend_ref){row->state_after, op->state_offset}) + matrix;
-            const float *before = state_at(job, row->state_before, matrix);
-            if (!before)
-                before = memset(after, 0, shape->key_dim * dim * sizeof *after);
+            float *after = state_at(job, row->state_after, matrix);
+            const float *before = row->state_before
+                                      ? state_at(job, row->state_before, matrix)
+                                      : memset(after, 0, shape->key_dim * dim * sizeof *after);
             float recalled[DELTANET_MAX_DIM];
             job->kernels->recur(
                 &(cpu_recurrence){.before = before,

@@ -120,26 +120,27 @@ static void recur(const cpu_recurrence *shared)
 {
     enum { STRIP = NUMERICS_BLOCK };
     const cpu_recurrence step = *shared;
+    if (step.after != step.before)
+        memcpy(step.after, step.before, step.key_dim * step.value_dim * sizeof(float));
     for (size_t first = 0; first < step.value_dim; first += STRIP) {
-        float change[STRIP] = {0}, out[STRIP] = {0}, row[STRIP];
+        float change[STRIP] = {0}, out[STRIP] = {0};
         for (size_t key = 0; key < step.key_dim; key++) {
-            const float *before = step.before + key * step.value_dim + first, k = step.k[key];
+            const float *row = step.after + key * step.value_dim + first, k = step.k[key];
             for (int i = 0; i < STRIP; i++)
-                change[i] = fmaf(before[i] * step.decay, k, change[i]);
+                change[i] = fmaf(row[i] * step.decay, k, change[i]);
         }
         for (int i = 0; i < STRIP; i++)
             change[i] = step.beta * (step.v[first + i] - change[i]);
         for (size_t key = 0; key < step.key_dim; key++) {
-            const size_t at = key * step.value_dim + first;
+            float *row = step.after + key * step.value_dim + first;
             const float k = step.k[key], q = step.q[key];
             for (int i = 0; i < STRIP; i++) {
-                row[i] = fmaf(k, change[i], step.before[at + i] * step.decay);
+                row[i] = fmaf(k, change[i], row[i] * step.decay);
                 out[i] = fmaf(row[i], q, out[i]);
             }
-            for (int i = 0; i < STRIP; i++)
-                step.after[at + i] = row[i];
         }
-        memcpy(step.out + first, out, sizeof out);
+        for (int i = 0; i < STRIP; i++)
+            step.out[first + i] = out[i];
     }
 }
 
