@@ -3,7 +3,8 @@
 
 set(cpu_folder ${PROJECT_SOURCE_DIR}/src/backend/cpu)
 set(portable_kernels portable/products.c portable/rowwise.c)
-set(vector_kernels portable/rowwise.c vector/integer.c vector/float.c vector/attention.c)
+set(vector_kernels portable/rowwise.c vector/general.c vector/integer.c vector/float.c
+                   vector/attention.c)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
 

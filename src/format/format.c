@@ -59,14 +59,54 @@ static const format formats[FORMAT_COUNT] = {
     {.id = FORMAT_Q6_K, .name = "Q6_K", .gguf_type = 14,
      .block_weights = 256, .block_bytes = 210, .activation = ACTIVATION_INT8, .unpack = unpack_q6_k,
      .scale_at = 208, .min_value = -32, .max_value = 31},
+    {.id = FORMAT_Q4_1, .name = "Q4_1", .gguf_type = 3,
+     .block_weights = 32, .block_bytes = 20, .activation = ACTIVATION_INT8,
+     .unpack = unpack_q4_1, .max_value = 15, .has_offset = true},
+    {.id = FORMAT_Q5_1, .name = "Q5_1", .gguf_type = 7,
+     .block_weights = 32, .block_bytes = 24, .activation = ACTIVATION_INT8,
+     .unpack = unpack_q5_1, .max_value = 31, .has_offset = true},
+    {.id = FORMAT_Q2_K, .name = "Q2_K", .gguf_type = 10,
+     .block_weights = 256, .block_bytes = 84, .activation = ACTIVATION_INT8,
+     .unpack = unpack_q2_k, .scale_at = 80, .max_value = 3, .has_minimums = true},
+    {.id = FORMAT_Q3_K, .name = "Q3_K", .gguf_type = 11,
+     .block_weights = 256, .block_bytes = 110, .activation = ACTIVATION_INT8,
+     .unpack = unpack_q3_k, .scale_at = 108, .min_value = -4, .max_value = 3},
+    {.id = FORMAT_MXFP4, .name = "MXFP4", .gguf_type = 39,
+     .block_weights = 32, .block_bytes = 17, .activation = ACTIVATION_INT8,
+     .unpack = unpack_mxfp4, .min_value = -12, .max_value = 12},
+    {.id = FORMAT_IQ4_NL, .name = "IQ4_NL", .gguf_type = 20,
+     .block_weights = 32, .block_bytes = 18, .activation = ACTIVATION_INT8,
+     .unpack = unpack_iq4_nl, .min_value = -127, .max_value = 113},
+    {.id = FORMAT_IQ4_XS, .name = "IQ4_XS", .gguf_type = 23,
+     .block_weights = 256, .block_bytes = 136, .activation = ACTIVATION_INT8,
+     .unpack = unpack_iq4_xs, .min_value = -127, .max_value = 113},
+    {.id = FORMAT_IQ3_S, .name = "IQ3_S", .gguf_type = 21,
+     .block_weights = 256, .block_bytes = 110, .activation = ACTIVATION_INT8,
+     .unpack = unpack_iq3_s, .min_value = -15, .max_value = 15},
+    {.id = FORMAT_IQ3_XXS, .name = "IQ3_XXS", .gguf_type = 18,
+     .block_weights = 256, .block_bytes = 98, .activation = ACTIVATION_INT8,
+     .unpack = unpack_iq3_xxs, .min_value = -62, .max_value = 62},
+    {.id = FORMAT_IQ2_S, .name = "IQ2_S", .gguf_type = 22,
+     .block_weights = 256, .block_bytes = 82, .activation = ACTIVATION_INT8,
+     .unpack = unpack_iq2_s, .min_value = -43, .max_value = 43},
+    {.id = FORMAT_IQ2_XS, .name = "IQ2_XS", .gguf_type = 17,
+     .block_weights = 256, .block_bytes = 74, .activation = ACTIVATION_INT8,
+     .unpack = unpack_iq2_xs, .min_value = -43, .max_value = 43},
+    {.id = FORMAT_IQ2_XXS, .name = "IQ2_XXS", .gguf_type = 16,
+     .block_weights = 256, .block_bytes = 66, .activation = ACTIVATION_INT8,
+     .unpack = unpack_iq2_xxs, .min_value = -43, .max_value = 43},
+    {.id = FORMAT_IQ1_S, .name = "IQ1_S", .gguf_type = 19,
+     .block_weights = 256, .block_bytes = 50, .activation = ACTIVATION_INT8,
+     .unpack = unpack_iq1_s, .min_value = -9, .max_value = 9},
+    {.id = FORMAT_IQ1_M, .name = "IQ1_M", .gguf_type = 29,
+     .block_weights = 256, .block_bytes = 56, .activation = ACTIVATION_INT8,
+     .unpack = unpack_iq1_m, .scale_at = 48, .min_value = -9, .max_value = 9},
 };
 
 /* GGUF types that have no row. */
 static const char *const other_gguf_types[] = {
-    [3] = "Q4_1", [7] = "Q5_1", [9] = "Q8_1", [10] = "Q2_K", [11] = "Q3_K", [15] = "Q8_K",
-    [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S", [20] = "IQ4_NL",
-    [21] = "IQ3_S", [22] = "IQ2_S", [23] = "IQ4_XS", [24] = "I8", [25] = "I16", [26] = "I32",
-    [27] = "I64", [28] = "F64", [29] = "IQ1_M", [34] = "TQ1_0", [35] = "TQ2_0", [39] = "MXFP4",
+    [9] = "Q8_1", [15] = "Q8_K", [24] = "I8", [25] = "I16", [26] = "I32", [27] = "I64",
+    [28] = "F64", [34] = "TQ1_0", [35] = "TQ2_0",
 };
 /* clang-format on */
 
@@ -105,8 +145,9 @@ const char *format_gguf_name(uint32_t type)
 static void decode_group(const format *kind, const format_group *group, float *restrict out)
 {
     /* Taking a zero point off as an integer keeps the sign of zero that the format defines. */
-    const float offset = kind->zero_point ? 0 : group->offset;
+    const float unit = kind->zero_point ? 0 : group->offset;
     for (int half = 0; half < 2; half++) {
+        const float offset = kind->has_minimums ? unit * (float)group->minimum[half] : unit;
         const float scale = group->scale * (float)group->multiplier[half];
         for (int i = 16 * half; i < 16 * half + 16; i++)
             out[i] = scale * (float)(group->values[i] - kind->zero_point) - offset;

@@ -16,6 +16,20 @@ typedef enum {
     FORMAT_Q4_K,
     FORMAT_Q5_K,
     FORMAT_Q6_K,
+    FORMAT_Q4_1,
+    FORMAT_Q5_1,
+    FORMAT_Q2_K,
+    FORMAT_Q3_K,
+    FORMAT_MXFP4,
+    FORMAT_IQ4_NL,
+    FORMAT_IQ4_XS,
+    FORMAT_IQ3_S,
+    FORMAT_IQ3_XXS,
+    FORMAT_IQ2_S,
+    FORMAT_IQ2_XS,
+    FORMAT_IQ2_XXS,
+    FORMAT_IQ1_S,
+    FORMAT_IQ1_M,
     FORMAT_COUNT
 } format_id;
 
@@ -25,10 +39,11 @@ typedef enum { ACTIVATION_F32, ACTIVATION_BF16, ACTIVATION_INT8 } format_activat
 enum { FORMAT_GROUP = 32, FORMAT_MAX_GROUPS = 8 /* in one stored block */ };
 
 /* 32 weights of an integer format, unpacked without loss:
- * weight[i] = scale * multiplier[i / 16] * values[i] - offset. */
+ * weight[i] = scale * multiplier[i / 16] * values[i] - offset.
+ * If the format has minimums, the last term is offset * minimum[i / 16]. */
 typedef struct {
     int8_t values[FORMAT_GROUP];
-    int8_t multiplier[2];
+    int8_t multiplier[2], minimum[2];
     float scale, offset;
 } format_group;
 
@@ -46,10 +61,10 @@ typedef struct {
 
     /* Integer formats. */
     void (*unpack)(const uint8_t *block, format_group *groups);
-    size_t scale_at;          /* where a block has its f16 scale */
-    int min_value, max_value; /* of format_group.values */
-    bool has_offset;
-    int zero_point; /* if not 0, the offset is always this many scales */
+    size_t scale_at;               /* where a block's scale starts */
+    int min_value, max_value;      /* of format_group.values */
+    bool has_offset, has_minimums; /* never both */
+    int zero_point;                /* if not 0, the offset is always this many scales */
 } format;
 
 const format *format_get(format_id id);

@@ -9,3 +9,30 @@ void unpack_q5_0(const uint8_t *block, format_group *groups);
 void unpack_q4_k(const uint8_t *block, format_group *groups);
 void unpack_q5_k(const uint8_t *block, format_group *groups);
 void unpack_q6_k(const uint8_t *block, format_group *groups);
+
+/* In unpack_codes.c. */
+void unpack_q4_1(const uint8_t *block, format_group *groups);
+void unpack_q5_1(const uint8_t *block, format_group *groups);
+void unpack_q2_k(const uint8_t *block, format_group *groups);
+void unpack_q3_k(const uint8_t *block, format_group *groups);
+void unpack_mxfp4(const uint8_t *block, format_group *groups);
+void unpack_iq4_nl(const uint8_t *block, format_group *groups);
+void unpack_iq4_xs(const uint8_t *block, format_group *groups);
+
+/* In unpack_grids.c. */
+void unpack_iq3_s(const uint8_t *block, format_group *groups);
+void unpack_iq3_xxs(const uint8_t *block, format_group *groups);
+void unpack_iq2_s(const uint8_t *block, format_group *groups);
+void unpack_iq2_xs(const uint8_t *block, format_group *groups);
+void unpack_iq2_xxs(const uint8_t *block, format_group *groups);
+void unpack_iq1_s(const uint8_t *block, format_group *groups);
+void unpack_iq1_m(const uint8_t *block, format_group *groups);
+
+static inline void set_group(format_group *group, float scale, int first, int second)
+{
+    group->multiplier[0] = (int8_t)first;
+    group->multiplier[1] = (int8_t)second;
+    group->minimum[0] = group->minimum[1] = 0;
+    group->scale = scale;
+    group->offset = 0;
+}

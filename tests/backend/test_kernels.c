@@ -9,7 +9,8 @@
 
 cpu_installer cpu_install_products_baseline, cpu_install_rowwise_baseline;
 
-typedef enum { RANDOM, WIDE_RANGE, ALL_HIGHEST, ALL_LOWEST, OPPOSED, N_FILLS } fill;
+/* ANY_SCALE lets a block's scales be huge, infinite or NaN. */
+typedef enum { RANDOM, ANY_SCALE, WIDE_RANGE, ALL_HIGHEST, ALL_LOWEST, OPPOSED, N_FILLS } fill;
 
 static cpu_kernels baseline(void)
 {
@@ -31,9 +32,7 @@ static float *make_floats(size_t n, fill how, uint64_t *seed)
 {
     float *values = testing_alloc(n, sizeof *values);
     for (size_t i = 0; i < n; i++) {
-        values[i] = how == RANDOM || how == WIDE_RANGE ? random_float(seed)
-                    : how == OPPOSED                   ? -3
-                                                       : 3;
+        values[i] = how <= WIDE_RANGE ? random_float(seed) : how == OPPOSED ? -3 : 3;
         if (how == WIDE_RANGE) /* whole blocks are zero, denormal or large */
             values[i] = ldexpf(values[i], (int)(i / NUMERICS_BLOCK * 37 % 170) - 155);
     }
@@ -58,14 +57,15 @@ static void make_float_weights(const format *kind, uint8_t *bytes, size_t n, uin
     }
 }
 
-static bool has_finite_scales(const format *kind, const uint8_t *block)
+/* MXFP4's largest scales are finite, but overflow in a sum. */
+static bool has_usable_scales(const format *kind, const uint8_t *block)
 {
     format_group groups[FORMAT_MAX_GROUPS];
     kind->unpack(block, groups);
-    return isfinite(groups[0].scale) && isfinite(groups[0].offset);
+    return fabsf(groups[0].scale) < 0x1p64f && isfinite(groups[0].offset);
 }
 
-/* The extreme fills give every code its highest or its lowest value. */
+/* The extreme fills give every code its highest or its lowest value, or a grid's last or first. */
 static void make_integer_weights(const format *kind, uint8_t *block, size_t n, fill how,
                                  uint64_t *seed)
 {
@@ -76,13 +76,15 @@ static void make_integer_weights(const format *kind, uint8_t *block, size_t n, f
     for (size_t i = 0; i < n; i += kind->block_weights, block += kind->block_bytes) {
         do {
             for (size_t at = 0; at < kind->block_bytes; at++) {
-                const bool is_scale = kind->id == FORMAT_Q6_K    ? at >= 192
-                                      : kind->block_weights > 32 ? at < 16
-                                                                 : at < 2;
+                const bool is_scale = kind->id == FORMAT_Q6_K ? at >= 192
+                                      : kind->scale_at        ? at >= kind->scale_at
+                                      : kind->block_weights > 32
+                                          ? at < 16
+                                          : at < (kind->has_offset && !kind->zero_point ? 4u : 2u);
                 block[at] = (uint8_t)(how <= WIDE_RANGE || is_scale ? (int)(random_bits(seed) >> 24)
                                                                     : extreme);
             }
-        } while (!has_finite_scales(kind, block));
+        } while (how != ANY_SCALE && !has_usable_scales(kind, block));
     }
 }
 
@@ -276,8 +278,8 @@ TEST(avx512)
 }
 
 #ifdef __x86_64__
-cpu_installer cpu_install_integer_emulated, cpu_install_float_emulated,
-    cpu_install_attention_emulated, cpu_install_float_emulatedbf16;
+cpu_installer cpu_install_general_emulated, cpu_install_integer_emulated,
+    cpu_install_float_emulated, cpu_install_attention_emulated, cpu_install_float_emulatedbf16;
 #endif
 
 TEST(avx512_emulated)
@@ -287,6 +289,7 @@ TEST(avx512_emulated)
 #ifdef __x86_64__
     cpu_kernels kernels;
     cpu_kernels_init(&kernels, CPU_AVX2);
+    cpu_install_general_emulated(&kernels);
     cpu_install_integer_emulated(&kernels);
     cpu_install_float_emulated(&kernels);
     cpu_install_attention_emulated(&kernels);

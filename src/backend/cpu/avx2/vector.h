@@ -156,6 +156,13 @@ CPU_INLINE vec_int vec_signed_start(const cpu_int8_block *block)
     return (vec_int){0};
 }
 
+/* The start of a sum over 16 columns, from that half of the block's bias. */
+CPU_INLINE vec_int vec_signed_half_start(const int16_t bias[2])
+{
+    (void)bias;
+    return (vec_int){0};
+}
+
 CPU_INLINE vec_int vec_signed_dot4(vec_int sum, vec_bits weights, vec_bits inputs)
 {
     const __m256i w = (__m256i)weights;

@@ -149,6 +149,11 @@ CPU_INLINE vec_int vec_signed_start(const cpu_int8_block *block)
                      << 2);
 }
 
+CPU_INLINE vec_int vec_signed_half_start(const int16_t bias[2])
+{
+    return (vec_int)(vec_biased_partial(bias) << 2);
+}
+
 CPU_INLINE vec_int vec_signed_dot4(vec_int sum, vec_bits weights, vec_bits inputs)
 {
     return (vec_int)vec_dot4((vec_bits)sum, weights, inputs);

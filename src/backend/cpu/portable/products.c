@@ -20,6 +20,12 @@ static float add_group(float sum, const format *kind, const format_group *w,
         dot += part * w->multiplier[half];
     }
     sum = fmaf((float)dot, w->scale * x->scale, sum);
+    if (kind->has_minimums) { /* a second exact sum, of the inputs under each minimum */
+        int32_t under = 0;
+        for (int i = 0; i < FORMAT_GROUP; i++)
+            under += w->minimum[i / 16] * x->values[i];
+        return fmaf(-(float)under, w->offset * x->scale, sum);
+    }
     return kind->has_offset ? fmaf(-w->offset, x->total, sum) : sum;
 }
 
