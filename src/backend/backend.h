@@ -29,9 +29,10 @@ static inline backend_ref backend_at(backend_ref base, size_t bytes)
 
 /* One float for each block of a matrix's weights, [row of blocks][block]; edge blocks are short. */
 typedef struct {
-    const format *format;             /* NULL unless the weights' format has a scale plane */
-    size_t block_rows, block_columns; /* multiples of NUMERICS_BLOCK */
-    backend_ref values;               /* at any alignment */
+    const format *format; /* NULL unless the weights' format has a scale plane */
+    /* Multiples of NUMERICS_BLOCK, but an integer format has an F32 for each block of one row. */
+    size_t block_rows, block_columns;
+    backend_ref values; /* at any alignment */
 } backend_scales;
 
 typedef struct {
@@ -39,7 +40,7 @@ typedef struct {
     size_t rows, columns; /* columns is a multiple of NUMERICS_BLOCK */
     backend_ref weights;  /* at any alignment */
     backend_ref bias;     /* f32 [rows], or none */
-    bool pinned;          /* in pinned memory, as the file has it; else as load_rows laid it out */
+    bool in_file_order;   /* as pinned weights always are; else load_rows chooses the layout */
     backend_scales scales;
 } backend_matrix;
 

@@ -1,6 +1,7 @@
 #include "format/format.h"
 
 #include "base/size.h"
+#include "format/rotation.h"
 #include "format/scalar.h"
 #include "format/unpack.h"
 
@@ -101,6 +102,22 @@ static const format formats[FORMAT_COUNT] = {
     {.id = FORMAT_IQ1_M, .name = "IQ1_M", .gguf_type = 29,
      .block_weights = 256, .block_bytes = 56, .activation = ACTIVATION_INT8,
      .unpack = unpack_iq1_m, .scale_at = 48, .min_value = -9, .max_value = 9},
+    {.id = FORMAT_INT8, .name = "int8", .gguf_type = -1,
+     .block_weights = 32, .block_bytes = 32, .activation = ACTIVATION_INT8,
+     .has_scale_plane = true, .unpack = unpack_int8, .min_value = -128, .max_value = 127},
+    {.id = FORMAT_INT4, .name = "int4", .gguf_type = -1,
+     .block_weights = 32, .block_bytes = 16, .activation = ACTIVATION_INT8,
+     .has_scale_plane = true, .unpack = unpack_int4, .min_value = -8, .max_value = 7},
+    {.id = FORMAT_INT3, .name = "int3", .gguf_type = -1,
+     .block_weights = 64, .block_bytes = 24, .activation = ACTIVATION_INT8,
+     .has_scale_plane = true, .unpack = unpack_int3, .min_value = -4, .max_value = 3},
+    {.id = FORMAT_INT2, .name = "int2", .gguf_type = -1,
+     .block_weights = 32, .block_bytes = 8, .activation = ACTIVATION_INT8,
+     .has_scale_plane = true, .unpack = unpack_int2, .min_value = -2, .max_value = 1},
+    {.id = FORMAT_E8, .name = "e8-iq3-lattice", .gguf_type = -1,
+     .block_weights = 256, .block_bytes = 98, .activation = ACTIVATION_INT8,
+     .rotate_input = rotation_hadamard,
+     .unpack = unpack_e8, .scale_at = 96, .min_value = -62, .max_value = 62},
 };
 
 /* GGUF types that have no row. */

@@ -30,6 +30,11 @@ typedef enum {
     FORMAT_IQ2_XXS,
     FORMAT_IQ1_S,
     FORMAT_IQ1_M,
+    FORMAT_INT8, /* colibri's, from here on */
+    FORMAT_INT4,
+    FORMAT_INT3,
+    FORMAT_INT2,
+    FORMAT_E8,
     FORMAT_COUNT
 } format_id;
 
@@ -54,10 +59,15 @@ typedef struct {
     bool in_safetensors; /* under `name` as its dtype */
     size_t block_weights, block_bytes;
     format_activation activation;
+    /* A second tensor multiplies each block of weights. The blocks of a float format are
+     * two-dimensional; those of an integer format lie in one row, and its groups' own scale is 1.
+     */
+    bool has_scale_plane;
+    /* If not NULL, the rows were stored rotated, and a matmul's input takes this rotation first. */
+    void (*rotate_input)(float *values, size_t n);
 
     /* Float formats. */
     void (*widen)(const uint8_t *bytes, size_t n, float *out);
-    bool has_scale_plane; /* a second tensor multiplies each two-dimensional block of weights */
 
     /* Integer formats. */
     void (*unpack)(const uint8_t *block, format_group *groups);
@@ -77,7 +87,7 @@ const format *format_from_dtype(const char *dtype);
 const char *format_gguf_name(uint32_t type);
 
 /* `n` is a multiple of block_weights in both. Decoding is exact but for the offset's rounding,
- * and leaves out any scale plane. */
+ * and leaves out any scale plane or rotation. */
 static inline size_t format_bytes(const format *kind, size_t n)
 {
     return n / kind->block_weights * kind->block_bytes;

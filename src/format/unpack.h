@@ -27,6 +27,13 @@ void unpack_iq2_xs(const uint8_t *block, format_group *groups);
 void unpack_iq2_xxs(const uint8_t *block, format_group *groups);
 void unpack_iq1_s(const uint8_t *block, format_group *groups);
 void unpack_iq1_m(const uint8_t *block, format_group *groups);
+void unpack_e8(const uint8_t *block, format_group *groups);
+
+/* In unpack_plain.c. */
+void unpack_int8(const uint8_t *block, format_group *groups);
+void unpack_int4(const uint8_t *block, format_group *groups);
+void unpack_int3(const uint8_t *block, format_group *groups);
+void unpack_int2(const uint8_t *block, format_group *groups);
 
 static inline void set_group(format_group *group, float scale, int first, int second)
 {

@@ -50,19 +50,29 @@ void unpack_iq3_s(const uint8_t *block, format_group *groups)
     }
 }
 
-/* f16 scale, 64 indices, then a word for each group: four times 7 signs, and a 4-bit factor. */
-void unpack_iq3_xxs(const uint8_t *block, format_group *groups)
+/* 64 indices, then a word for each group: four times 7 signs, and a 4-bit factor. */
+static void unpack_lattice(const uint8_t *codes, float scale, format_group *groups)
 {
-    const float scale = half_to_float(load_u16(block)) / 4;
     for (int g = 0; g < 8; g++) {
-        const uint32_t word = load_u32(block + 66 + 4 * g);
+        const uint32_t word = load_u32(codes + 64 + 4 * g);
         set_odd_multipliers(&groups[g], scale, word >> 28, word >> 28);
         for (int run = 0; run < 4; run++) {
-            const uint8_t *index = block + 2 + 8 * g + 2 * run;
+            const uint8_t *index = codes + 8 * g + 2 * run;
             put_signed(&groups[g], run, join(grid_iq3_xxs[index[0]], grid_iq3_xxs[index[1]]),
                        complete_signs(word >> 7 * run));
         }
     }
+}
+
+void unpack_iq3_xxs(const uint8_t *block, format_group *groups)
+{
+    unpack_lattice(block + 2, half_to_float(load_u16(block)) / 4, groups);
+}
+
+/* The same with its f16 scale last, and values half as large. */
+void unpack_e8(const uint8_t *block, format_group *groups)
+{
+    unpack_lattice(block, half_to_float(load_u16(block + 96)) / 8, groups);
 }
 
 /* f16 scale, 32 indices, 32 bytes of signs, 8 of the indices' top bit pairs, 8 of 4-bit factors. */

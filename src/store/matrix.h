@@ -64,7 +64,7 @@ static inline backend_ffn store_place_expert(const store_expert *expert,
     for (size_t m = 0; m < EXPERT_MATRICES; m++) {
         placed[m] = store_place_matrix(&expert->matrices[m], parts[m]);
         placed[m].scales.values = parts[EXPERT_MATRICES + m];
-        placed[m].pinned = pinned;
+        placed[m].in_file_order = pinned;
     }
     return (backend_ffn){placed[EXPERT_GATE], placed[EXPERT_UP], placed[EXPERT_DOWN]};
 }

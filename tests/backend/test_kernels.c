@@ -101,7 +101,13 @@ static float *multiply(const cpu_kernels *kernels, bool exact, cpu_tile tile, co
     uint8_t *prepared = testing_alloc(tile.n_inputs, tile.input_bytes);
     kernels->prepare[matmul.input](inputs, tile.n_inputs * tile.n_blocks, prepared);
     tile.inputs = prepared;
-    tile.scales = tile.format->has_scale_plane ? block_scales : NULL;
+    float row_scales[CPU_TILE][COUNT_OF(block_scales)];
+    for (size_t row = 0; row < CPU_TILE; row++)
+        for (size_t i = 0; i < COUNT_OF(block_scales); i++)
+            row_scales[row][i] = block_scales[i] * (float)(row + 1);
+    tile.scales = tile.format->has_scale_plane && tile.format->widen ? block_scales : NULL;
+    tile.row_scales = (const uint8_t *)row_scales;
+    tile.scale_row_bytes = sizeof row_scales[0];
     tile.blocks_per_scale = BLOCKS_PER_SCALE;
     tile.out = testing_alloc(tile.n_inputs * CPU_TILE, sizeof(float));
     memset(tile.out, 0x7f, tile.n_inputs * CPU_TILE * sizeof(float));
@@ -325,7 +331,8 @@ TEST(specification_is_a_dot_product)
             double exact = 0, energy = 0;
             for (size_t i = 0; i < COLUMNS; i++) {
                 if (kind->has_scale_plane)
-                    row[i] *= block_scales[i / NUMERICS_BLOCK / BLOCKS_PER_SCALE];
+                    row[i] *= block_scales[i / NUMERICS_BLOCK / BLOCKS_PER_SCALE] *
+                              (kind->unpack ? (float)(r + 1) : 1);
                 exact += (double)row[i] * input[i];
                 energy += (double)row[i] * row[i];
             }

@@ -24,7 +24,7 @@ TEST(decoders_equal_the_gguf_package)
     for (format_id id = 0; id < FORMAT_COUNT; id++) {
         const format *kind = format_get(id);
         REQUIRE(kind->id == id);
-        if (!kind->unpack)
+        if (!kind->unpack || kind->gguf_type < 0)
             continue;
         uint8_t blocks[2 * WEIGHTS];
         float expected[WEIGHTS], found[WEIGHTS];
@@ -44,13 +44,22 @@ static double half_by_definition(uint32_t half)
     return half >> 15 ? -magnitude : magnitude;
 }
 
-TEST(every_half_widens_exactly_while_denormals_flush)
+static uint32_t decoded_bits(format_id id, uint32_t pattern)
+{
+    const uint8_t bytes[] = {(uint8_t)pattern, (uint8_t)(pattern >> 8)};
+    float value;
+    format_decode(format_get(id), bytes, 1, &value);
+    return float_bits(value);
+}
+
+TEST(every_half_and_bf16_widens_exactly_while_denormals_flush)
 {
     const float_mode mode = float_mode_enter();
-    for (uint32_t half = 0; half <= UINT16_MAX; half++) {
-        const float expected = (float)half_by_definition(half),
-                    found = half_to_float((uint16_t)half);
-        REQUIRE(isnan(expected) ? isnan(found) : float_bits(found) == float_bits(expected));
+    for (uint32_t pattern = 0; pattern <= UINT16_MAX; pattern++) {
+        const float half = (float)half_by_definition(pattern);
+        const uint32_t nan = pattern >> 15 << 31 | 0xffu << 23 | (pattern & 1023) << 13;
+        REQUIRE(decoded_bits(FORMAT_F16, pattern) == (isnan(half) ? nan : float_bits(half)));
+        REQUIRE(decoded_bits(FORMAT_BF16, pattern) == pattern << 16);
     }
     float_mode_set(mode);
 }
@@ -93,7 +102,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decoders_equal_the_gguf_package),
-        cmocka_unit_test(every_half_widens_exactly_while_denormals_flush),
+        cmocka_unit_test(every_half_and_bf16_widens_exactly_while_denormals_flush),
         cmocka_unit_test(every_fp8_widens_exactly_while_denormals_flush),
         cmocka_unit_test(narrowing_rounds_to_nearest_even),
     };

@@ -24,20 +24,32 @@ typedef struct {
 
 static void prepare_inputs(void *context, size_t first, size_t end, size_t thread)
 {
-    (void)thread;
     const ffn_wave *wave = context;
-    const cpu_kernels *kernels = &wave->cpu->kernels;
+    const cpu_tile_room room = cpu_thread_tile_room(wave->cpu, thread);
     const wave_part *part = wave->parts;
-    const size_t columns = part->ffn->gate.columns, n_blocks = columns / NUMERICS_BLOCK;
     for (size_t i = first; i < end; i++) {
         while (i >= part->first + part->count)
             part++;
         const size_t row = part->choices ? (size_t)part->choices[i - part->first].index : i;
-        const float *in = wave->in + row * columns;
-        kernels->prepare[wave->gate.kind](in, n_blocks, wave->gate.rows + i * wave->gate.row_bytes);
+        const float *in = wave->in + row * wave->gate.columns;
+        cpu_prepare_input(wave->cpu, &wave->gate, i, in, &room);
         if (wave->up.rows != wave->gate.rows)
-            kernels->prepare[wave->up.kind](in, n_blocks, wave->up.rows + i * wave->up.row_bytes);
+            cpu_prepare_input(wave->cpu, &wave->up, i, in, &room);
     }
+}
+
+/* A rotation needs the whole row, so hidden values that take one wait there as plain floats. */
+static float *unrotated_row(const ffn_wave *wave, size_t index)
+{
+    return (float *)(wave->hidden.rows + index * wave->hidden.row_bytes);
+}
+
+static void rotate_hidden(void *context, size_t first, size_t end, size_t thread)
+{
+    const ffn_wave *wave = context;
+    const cpu_tile_room room = cpu_thread_tile_room(wave->cpu, thread);
+    for (size_t i = first; i < end; i++)
+        cpu_prepare_input(wave->cpu, &wave->hidden, i, unrotated_row(wave, i), &room);
 }
 
 static cpu_tile_task part_task(const wave_part *part, const backend_matrix *matrix, size_t tile,
@@ -51,8 +63,7 @@ static void compute_hidden(void *context, size_t first, size_t end, size_t threa
 {
     const ffn_wave *wave = context;
     const cpu_backend *cpu = wave->cpu;
-    cpu_carver carver = cpu_thread_scratch(cpu, thread);
-    const cpu_tile_room room = cpu_carve_tiles(&carver, &cpu->limits);
+    const cpu_tile_room room = cpu_thread_tile_room(cpu, thread);
     const size_t n_tiles = cpu_count_tiles(&wave->parts[0].ffn->gate);
     for (size_t index = first; index < end; index++) {
         const wave_part *part = &wave->parts[index / n_tiles];
@@ -66,10 +77,14 @@ static void compute_hidden(void *context, size_t first, size_t end, size_t threa
         cpu_multiply_tile(cpu, &gate, &room, room.out[0]);
         cpu_multiply_tile(cpu, &up, &room, room.out[1]);
         cpu->kernels.swiglu(room.out[0], room.out[1], part->count * CPU_TILE);
-        uint8_t *block = wave->hidden.rows + part->first * wave->hidden.row_bytes +
-                         tile * cpu_input_block_bytes(wave->hidden.kind);
-        for (size_t i = 0; i < part->count; i++, block += wave->hidden.row_bytes)
-            cpu->kernels.prepare[wave->hidden.kind](room.out[0] + i * CPU_TILE, 1, block);
+        for (size_t i = 0; i < part->count; i++) {
+            const float *values = room.out[0] + i * CPU_TILE;
+            if (wave->hidden.rotate)
+                memcpy(unrotated_row(wave, part->first + i) + tile * CPU_TILE, values,
+                       CPU_TILE * sizeof *values);
+            else
+                cpu_prepare_blocks(cpu, &wave->hidden, part->first + i, tile, 1, values);
+        }
     }
 }
 
@@ -98,8 +113,7 @@ static void add_weighted(const ffn_wave *wave, const wave_part *part, size_t til
 static void compute_outputs(void *context, size_t first, size_t end, size_t thread)
 {
     const ffn_wave *wave = context;
-    cpu_carver carver = cpu_thread_scratch(wave->cpu, thread);
-    const cpu_tile_room room = cpu_carve_tiles(&carver, &wave->cpu->limits);
+    const cpu_tile_room room = cpu_thread_tile_room(wave->cpu, thread);
     const size_t last_tile = cpu_count_tiles(&wave->parts[0].ffn->down) - 1;
     for (size_t p = 0; p < wave->n_parts; p++) {
         const wave_part *part = &wave->parts[p];
@@ -128,12 +142,14 @@ static void run_wave(ffn_wave *wave)
     const cpu_input_room room = cpu_carve_inputs(&carver, &cpu->limits);
     wave->gate = cpu_inputs_for(cpu, &ffn->gate, false, room.inputs[0]);
     wave->up = cpu_inputs_for(cpu, &ffn->up, false, room.inputs[1]);
-    if (wave->up.kind == wave->gate.kind)
+    if (cpu_inputs_alike(&wave->up, &wave->gate))
         wave->up = wave->gate;
     wave->hidden = cpu_inputs_for(cpu, &ffn->down, false, room.hidden);
 
     team_run(cpu->team, wave->n_inputs, prepare_inputs, wave);
     team_run(cpu->team, wave->n_parts * cpu_count_tiles(&ffn->gate), compute_hidden, wave);
+    if (wave->hidden.rotate)
+        team_run(cpu->team, wave->n_inputs, rotate_hidden, wave);
     team_run(cpu->team, cpu_count_tiles(&ffn->down), compute_outputs, wave);
     wave->n_parts = wave->n_inputs = 0;
 }

@@ -2,6 +2,8 @@
  * and each tier overwrites what it does faster, with the same bits. Kernels run on one thread. */
 #pragma once
 
+#include <string.h>
+
 #include "backend/numerics.h"
 #include "format/format.h"
 
@@ -50,10 +52,24 @@ typedef struct {
     float *out;
     uint8_t *panel;   /* cpu_panel_bytes of scratch */
     bool interleaved; /* the weights are laid out as interleave.h says, not as in the file */
-    /* If the format has a scale plane: one scale for each blocks_per_scale blocks of every row. */
-    const float *scales;
+    /* If the format has a scale plane, a row has one f32 for each blocks_per_scale blocks. */
     size_t blocks_per_scale;
+    const float *scales;       /* of a float format, whose rows share them */
+    const uint8_t *row_scales; /* of an integer format, at any alignment */
+    size_t scale_row_bytes;
 } cpu_tile;
+
+/* What the scale plane multiplies a block by. */
+static inline float cpu_plane_scale(const cpu_tile *tile, size_t row, size_t block)
+{
+    const size_t index = block / tile->blocks_per_scale;
+    if (tile->scales)
+        return tile->scales[index];
+    float scale;
+    memcpy(&scale, tile->row_scales + row * tile->scale_row_bytes + index * sizeof scale,
+           sizeof scale);
+    return scale;
+}
 
 /* A tile in f32, with a cache line after each row to keep rows out of each other's cache sets. */
 static inline size_t cpu_panel_bytes(size_t n_blocks)
@@ -97,6 +113,8 @@ typedef struct {
     cpu_matmul fast[FORMAT_COUNT];
     /* Over CPU_INPUT_F32. A format with no entry is decoded to f32 first. */
     void (*exact[FORMAT_COUNT])(const cpu_tile *tile);
+    /* The weights of a tile that is not interleaved, times their scales, as [CPU_TILE][columns]. */
+    void (*decode[FORMAT_COUNT])(const cpu_tile *tile, float *out);
     void (*prepare[CPU_INPUT_COUNT])(const float *in, size_t n_blocks, void *out);
 
     void (*accumulate)(const cpu_product *product);

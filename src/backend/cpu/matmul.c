@@ -10,21 +10,18 @@ typedef struct {
 
 static void prepare_rows(void *context, size_t first, size_t end, size_t thread)
 {
-    (void)thread;
     const matmul_job *job = context;
-    const size_t columns = job->op->matrices[0].columns;
+    const cpu_tile_room room = cpu_thread_tile_room(job->cpu, thread);
     const float *in = cpu_address(job->op->in);
     for (size_t row = first; row < end; row++)
-        job->cpu->kernels.prepare[job->inputs.kind](in + row * columns, columns / NUMERICS_BLOCK,
-                                                    job->inputs.rows + row * job->inputs.row_bytes);
+        cpu_prepare_input(job->cpu, &job->inputs, row, in + row * job->inputs.columns, &room);
 }
 
 static void multiply_tiles(void *context, size_t first, size_t end, size_t thread)
 {
     const matmul_job *job = context;
     const op_matmul *op = job->op;
-    cpu_carver carver = cpu_thread_scratch(job->cpu, thread);
-    const cpu_tile_room room = cpu_carve_tiles(&carver, &job->cpu->limits);
+    const cpu_tile_room room = cpu_thread_tile_room(job->cpu, thread);
     for (size_t index = first; index < end; index++) {
         size_t m = job->first_matrix, tile = index;
         for (; tile >= cpu_count_tiles(&op->matrices[m]); m++)
@@ -50,10 +47,12 @@ void cpu_op_matmul(backend *self, const op_matmul *op)
     for (size_t m = 0; m < op->n_matrices;) {
         matmul_job job = {cpu, op, m, cpu_inputs_for(cpu, &op->matrices[m], op->exact, room)};
         size_t n_tiles = 0;
-        do
-            n_tiles += cpu_count_tiles(&op->matrices[m++]);
-        while (m < op->n_matrices &&
-               cpu_inputs_for(cpu, &op->matrices[m], op->exact, room).kind == job.inputs.kind);
+        for (; m < op->n_matrices; m++) {
+            const cpu_inputs wanted = cpu_inputs_for(cpu, &op->matrices[m], op->exact, room);
+            if (!cpu_inputs_alike(&wanted, &job.inputs))
+                break;
+            n_tiles += cpu_count_tiles(&op->matrices[m]);
+        }
         team_run(cpu->team, op->n_rows, prepare_rows, &job);
         team_run(cpu->team, n_tiles, multiply_tiles, &job);
     }

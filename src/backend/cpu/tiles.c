@@ -28,8 +28,9 @@ cpu_tile_room cpu_carve_tiles(cpu_carver *carver, const backend_limits *limits)
         room.out[i] = cpu_carve(carver, cpu_max_inputs(limits) * CPU_TILE * sizeof(float));
     const size_t longest = size_max(limits->columns, limits->ffn_width);
     room.weights = cpu_carve(carver, CPU_TILE * longest * sizeof(float));
+    room.row = cpu_carve(carver, longest * sizeof(float));
     room.panel = cpu_carve(carver, cpu_panel_bytes(longest / NUMERICS_BLOCK));
-    room.scales = cpu_carve(carver, longest / NUMERICS_BLOCK * sizeof(float));
+    room.scales = cpu_carve(carver, CPU_TILE * (longest / NUMERICS_BLOCK) * sizeof(float));
     return room;
 }
 
@@ -46,13 +47,26 @@ cpu_inputs cpu_inputs_for(const cpu_backend *cpu, const backend_matrix *matrix, 
 {
     const cpu_input kind =
         exact || cpu->exact ? CPU_INPUT_F32 : cpu->kernels.fast[matrix->format->id].input;
-    return (cpu_inputs){kind, room, input_row_bytes(kind, matrix->columns)};
+    const cpu_input widest = matrix->format->rotate_input ? CPU_INPUT_F32 : kind;
+    return (cpu_inputs){kind, matrix->format->rotate_input, matrix->columns, room,
+                        input_row_bytes(widest, matrix->columns)};
+}
+
+void cpu_prepare_input(const cpu_backend *cpu, const cpu_inputs *inputs, size_t index,
+                       const float *values, const cpu_tile_room *room)
+{
+    if (inputs->rotate) {
+        values = memcpy(room->row, values, inputs->columns * sizeof *values);
+        inputs->rotate(room->row, inputs->columns);
+    }
+    cpu_prepare_blocks(cpu, inputs, index, 0, inputs->columns / NUMERICS_BLOCK, values);
 }
 
 /* How a row is laid out. With no lanes, it is as the file has it. */
 static cpu_interleaving layout_of(const cpu_backend *cpu, const backend_matrix *matrix, size_t row)
 {
-    const bool plain = cpu->exact || matrix->pinned || row / CPU_TILE == matrix->rows / CPU_TILE;
+    const bool plain =
+        cpu->exact || matrix->in_file_order || row / CPU_TILE == matrix->rows / CPU_TILE;
     return (cpu_interleaving){matrix->format, format_bytes(matrix->format, matrix->columns),
                               plain ? 0 : cpu->kernels.fast[matrix->format->id].lanes};
 }
@@ -72,77 +86,89 @@ void cpu_load_rows(backend *self, const backend_matrix *matrix, size_t first_row
     }
 }
 
-static size_t rows_in_tile(const cpu_tile_task *task)
+static size_t rows_in_tile(const backend_matrix *matrix, size_t tile)
 {
-    return size_min(CPU_TILE, task->matrix->rows - task->tile * CPU_TILE);
+    return size_min(CPU_TILE, matrix->rows - tile * CPU_TILE);
 }
 
-/* A tile lies within one row of the scale plane. */
-static void load_scales(const cpu_tile_task *task, float *out, cpu_tile *tile)
+/* A tile of a float format lies within one row of the scale plane. */
+static void find_scales(const backend_matrix *matrix, size_t index, const cpu_tile_room *room,
+                        cpu_tile *tile)
 {
-    const backend_scales *plane = &task->matrix->scales;
-    const size_t n = size_divide_up(task->matrix->columns, plane->block_columns);
-    const size_t row = task->tile * CPU_TILE / plane->block_rows;
-    format_decode(plane->format,
-                  cpu_address(backend_at(plane->values, format_bytes(plane->format, row * n))), n,
-                  out);
-    tile->scales = out;
+    const backend_scales *plane = &matrix->scales;
+    const size_t n = size_divide_up(matrix->columns, plane->block_columns);
+    const size_t row_bytes = format_bytes(plane->format, n);
+    const uint8_t *first =
+        cpu_address(backend_at(plane->values, index * CPU_TILE / plane->block_rows * row_bytes));
     tile->blocks_per_scale = plane->block_columns / NUMERICS_BLOCK;
+    if (plane->block_rows > 1) {
+        format_decode(plane->format, first, n, room->scales);
+        tile->scales = room->scales;
+        return;
+    }
+    const size_t n_rows = rows_in_tile(matrix, index);
+    tile->row_scales = n_rows < CPU_TILE ? memcpy(room->scales, first, n_rows * row_bytes) : first;
+    tile->scale_row_bytes = row_bytes;
 }
 
-/* Turns the tile into one of f32 weights, in the room. */
-static void decode_tile(cpu_tile *tile, const cpu_interleaving *layout, size_t n_rows,
-                        const cpu_tile_room *room)
+/* The weights' side of a kernel's arguments. */
+static cpu_tile find_tile(const cpu_backend *cpu, const backend_matrix *matrix, size_t index,
+                          const cpu_tile_room *room)
 {
-    const size_t columns = tile->n_blocks * NUMERICS_BLOCK;
-    float *decoded = (float *)room->weights;
-    for (size_t row = 0; layout->lanes && row < n_rows; row++)
-        cpu_restore_row(layout, tile->weights, row, room->panel + row * layout->row_bytes);
-    format_decode(tile->format, layout->lanes ? room->panel : tile->weights, n_rows * columns,
-                  decoded);
-    for (size_t block = 0; tile->scales && block < n_rows * tile->n_blocks; block++) {
-        const float scale = tile->scales[block % tile->n_blocks / tile->blocks_per_scale];
-        for (size_t i = 0; i < NUMERICS_BLOCK; i++)
-            decoded[block * NUMERICS_BLOCK + i] *= scale;
-    }
-    tile->format = format_get(FORMAT_F32);
-    tile->weights = room->weights;
-    tile->row_bytes = columns * sizeof(float);
-    tile->interleaved = false;
-    tile->scales = NULL;
+    const cpu_interleaving layout = layout_of(cpu, matrix, index * CPU_TILE);
+    cpu_tile tile = {.format = matrix->format,
+                     .weights = cpu_tile_weights(matrix, index),
+                     .row_bytes = layout.row_bytes,
+                     .n_blocks = matrix->columns / NUMERICS_BLOCK,
+                     .panel = room->panel,
+                     .interleaved = layout.lanes != 0};
+    if (matrix->format->has_scale_plane)
+        find_scales(matrix, index, room, &tile);
+    return tile;
+}
+
+const float *cpu_decode_tile(const cpu_backend *cpu, const backend_matrix *matrix, size_t index,
+                             const cpu_tile_room *room)
+{
+    const cpu_interleaving layout = layout_of(cpu, matrix, index * CPU_TILE);
+    const size_t n_rows = rows_in_tile(matrix, index);
+    cpu_tile tile = find_tile(cpu, matrix, index, room);
+    for (size_t row = 0; tile.interleaved && row < CPU_TILE; row++)
+        cpu_restore_row(&layout, tile.weights, row, room->panel + row * tile.row_bytes);
+    if (n_rows < CPU_TILE)
+        memcpy(room->panel, tile.weights, n_rows * tile.row_bytes);
+    if (tile.interleaved || n_rows < CPU_TILE)
+        tile.weights = room->panel;
+    tile.interleaved = false;
+    cpu->kernels.decode[matrix->format->id](&tile, (float *)room->weights);
+    return (const float *)room->weights;
 }
 
 void cpu_multiply_tile(const cpu_backend *cpu, const cpu_tile_task *task, const cpu_tile_room *room,
                        float *out)
 {
     const backend_matrix *matrix = task->matrix;
-    const format *kind = matrix->format;
-    const size_t n_rows = rows_in_tile(task);
-    const cpu_interleaving layout = layout_of(cpu, matrix, task->tile * CPU_TILE);
-    cpu_tile tile = {
-        .format = kind,
-        .weights = cpu_tile_weights(matrix, task->tile),
-        .row_bytes = layout.row_bytes,
-        .n_blocks = matrix->columns / NUMERICS_BLOCK,
-        .next = task->next,
-        .inputs = task->inputs->rows + task->first_input * task->inputs->row_bytes,
-        .input_bytes = task->inputs->row_bytes,
-        .n_inputs = task->n_inputs,
-        .out = out,
-        .panel = room->panel,
-        .interleaved = layout.lanes != 0,
-    };
+    const size_t n_rows = rows_in_tile(matrix, task->tile);
+    cpu_tile tile = find_tile(cpu, matrix, task->tile, room);
     void (*multiply)(const cpu_tile *) = task->inputs->kind == CPU_INPUT_F32
-                                             ? cpu->kernels.exact[kind->id]
-                                             : cpu->kernels.fast[kind->id].multiply;
-    if (kind->has_scale_plane)
-        load_scales(task, room->scales, &tile);
+                                             ? cpu->kernels.exact[tile.format->id]
+                                             : cpu->kernels.fast[tile.format->id].multiply;
     if (!multiply) {
-        decode_tile(&tile, &layout, n_rows, room);
         multiply = cpu->kernels.exact[FORMAT_F32];
+        tile =
+            (cpu_tile){.format = format_get(FORMAT_F32),
+                       .weights = (const uint8_t *)cpu_decode_tile(cpu, matrix, task->tile, room),
+                       .row_bytes = matrix->columns * sizeof(float),
+                       .n_blocks = tile.n_blocks,
+                       .panel = tile.panel};
     } else if (n_rows < CPU_TILE) { /* a kernel reads a whole tile */
         tile.weights = memcpy(room->weights, tile.weights, n_rows * tile.row_bytes);
     }
+    tile.next = task->next;
+    tile.inputs = task->inputs->rows + task->first_input * task->inputs->row_bytes;
+    tile.input_bytes = task->inputs->row_bytes;
+    tile.n_inputs = task->n_inputs;
+    tile.out = out;
     multiply(&tile);
 
     const float *bias = cpu_address_or_null(matrix->bias);
@@ -154,7 +180,7 @@ void cpu_multiply_tile(const cpu_backend *cpu, const cpu_tile_task *task, const 
 void cpu_emit_tile(const cpu_tile_task *task, const float *restrict results, float *restrict out,
                    float scale, bool accumulate)
 {
-    const size_t n_rows = rows_in_tile(task), width = task->matrix->rows;
+    const size_t n_rows = rows_in_tile(task->matrix, task->tile), width = task->matrix->rows;
     out += task->first_input * width + task->tile * CPU_TILE;
     for (size_t input = 0; input < task->n_inputs; input++, out += width, results += CPU_TILE) {
         if (accumulate)

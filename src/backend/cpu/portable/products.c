@@ -40,6 +40,8 @@ static void multiply_integer(const cpu_tile *tile)
         for (size_t block = 0; block < tile->n_blocks; block += n_groups) {
             format_group groups[FORMAT_MAX_GROUPS];
             kind->unpack(stored + format_bytes(kind, block * FORMAT_GROUP), groups);
+            for (size_t g = 0; kind->has_scale_plane && g < n_groups; g++)
+                groups[g].scale = cpu_plane_scale(tile, row, block + g);
             for (size_t input = 0; input < tile->n_inputs; input++) {
                 const cpu_int8_block *x = (const void *)(tile->inputs + input * tile->input_bytes);
                 float *sum = &tile->out[input * CPU_TILE + row];
@@ -104,6 +106,18 @@ static void multiply_float(const cpu_tile *tile)
     }
 }
 
+static void decode(const cpu_tile *tile, float *out)
+{
+    format_decode(tile->format, tile->weights, CPU_TILE * tile->n_blocks * NUMERICS_BLOCK, out);
+    for (size_t row = 0; tile->format->has_scale_plane && row < CPU_TILE; row++) {
+        for (size_t block = 0; block < tile->n_blocks; block++, out += NUMERICS_BLOCK) {
+            const float scale = cpu_plane_scale(tile, row, block);
+            for (size_t i = 0; i < NUMERICS_BLOCK; i++)
+                out[i] *= scale;
+        }
+    }
+}
+
 static void accumulate(const cpu_product *p)
 {
     for (size_t i = 0; i < p->m; i++) {
@@ -137,6 +151,7 @@ void CPU_INSTALL(products)(cpu_kernels *kernels)
         kernels->fast[id] = (cpu_matmul){inputs[kind->activation],
                                          kind->unpack ? multiply_integer : multiply_float, 0};
         kernels->exact[id] = kind->unpack || kind->has_scale_plane ? NULL : multiply_float;
+        kernels->decode[id] = decode;
     }
     kernels->accumulate = accumulate;
     kernels->widen_halves = widen_halves;

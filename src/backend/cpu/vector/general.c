@@ -136,6 +136,6 @@ cpu_installer CPU_INSTALL(general);
 void CPU_INSTALL(general)(cpu_kernels *kernels)
 {
     for (format_id id = 0; id < FORMAT_COUNT; id++)
-        if (format_get(id)->unpack)
+        if (format_get(id)->unpack && !format_get(id)->has_scale_plane)
             kernels->fast[id] = (cpu_matmul){CPU_INPUT_INT8, multiply, 0};
 }
