@@ -102,6 +102,11 @@ typedef struct {
     const char *precision; /* "fast", "f32" or "native" */
     weir_progress progress;
     void *progress_context;
+    /* "q8_0" quantises the dense part's float matrices as they load, which changes the logits. */
+    const char *resident_format;
+    /* Where the files lack the model's indexer, attends to every position rather than refuse to go
+     * past the indexer's top-k. From there on, the logits are not the true model's. */
+    bool dense_attention;
 } weir_options;
 #define WEIR_OPTIONS_INIT                                                                          \
     {                                                                                              \

@@ -68,6 +68,8 @@ static const option_row options[] = {
     {"device", 0, GROUP_LOAD, TEXT, AT(load.device), "NAME", "auto or cpu", 0, 0},
     {"cpu-tier", 0, GROUP_LOAD, CHOICE, AT(load.cpu_tier), "portable|avx2|avx512|neon", "cap the kernels (default: the best present)", 0, 0},
     {"precision", 0, GROUP_LOAD, CHOICE, AT(load.precision), "fast|f32|native", "f32 rounds no activation (default: fast)", 0, 0},
+    {"resident-format", 0, GROUP_LOAD, CHOICE, AT(load.resident_format), "stored|q8_0", "q8_0 quantises a float dense part: faster, less exact", 0, 0},
+    {"dense-attention", 0, GROUP_LOAD, FLAG, AT(load.dense_attention), NULL, "attend to every position where the indexer is absent", 0, 0},
     {"draft", 0, GROUP_LOAD, CHOICE, AT(draft), "auto|off", "speculation; this version never drafts", 0, 0},
     {"no-cache", 0, GROUP_LOAD, FLAG, AT(no_cache), NULL, "keep no state between runs; this version never does", 0, 0},
     {"revision", 0, GROUP_HUB, TEXT, AT(revision), "NAME", "the hub branch, tag or commit (default: main)", 0, 0},

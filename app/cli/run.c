@@ -85,7 +85,9 @@ static weir_status answer(const cli_args *args, loaded_model *loaded, const int3
                            "%s\nWith no tokenizer, only --json shows a reply.", why->message);
     written_reply written = {0};
     const weir_status status = conversation_reply(args, loaded, prompt, n_prompt, &written, why);
-    if (status == WEIR_OK && args->json)
+    /* A reply that a limit of the model cut short is still worth having. */
+    if (args->json &&
+        (status == WEIR_OK || (status == WEIR_CONTEXT_FULL && written.reply.n_tokens)))
         print_json(&written);
     else if (status == WEIR_OK)
         conversation_print_speed(loaded, &written);

@@ -53,7 +53,7 @@ typedef struct {
 typedef struct {
     backend_buffer *page_table; /* of backend_buffer *, one for each NUMERICS_PAGE positions */
     int32_t position;
-    int32_t angles; /* the row of the RoPE table for that position */
+    int32_t in_batch; /* its row in the table of RoPE angles, and in the indexer's lists */
     /* Recurrent state: what the row starts from, or NULL for none yet, and where it leaves it. */
     backend_buffer *state_before, *state_after;
 } backend_row;
@@ -62,6 +62,25 @@ typedef struct {
     size_t n_heads, n_kv_heads, head_dim; /* head_dim is a multiple of NUMERICS_LANES */
     size_t window;                        /* keys that a row sees, itself included; 0 for all */
 } backend_heads;
+
+enum { LATENT_MAX_ROTARY_DIM = 256 };
+
+/* Latent attention caches, for each position, one latent and one rotary key that all heads share.
+ */
+typedef struct {
+    size_t n_heads;
+    size_t rank;                  /* of the latent; a multiple of NUMERICS_BLOCK */
+    size_t plain_dim, rotary_dim; /* of a query head; the second is a multiple of NUMERICS_LANES */
+    size_t value_dim;
+    bool adjacent_pairs; /* RoPE turns (2i, 2i + 1), not (i, i + rotary_dim / 2) */
+} backend_latent;
+
+/* Picks the positions that latent attention sees. RoPE turns the first rotary_dim of its heads. */
+typedef struct {
+    size_t n_heads, head_dim; /* head_dim is a multiple of NUMERICS_LANES */
+    size_t top_k;
+    bool adjacent_pairs;
+} backend_indexer;
 
 enum { DELTANET_MAX_DIM = 256 };
 
@@ -91,6 +110,9 @@ typedef struct {
     size_t ffn_width;    /* of any FFN or expert */
     size_t heads, group; /* query heads in all, and for one KV head */
     size_t head_dim;
+    size_t context;
+    backend_latent latent; /* zeroed if no layer has it, as is the next */
+    backend_indexer indexer;
 } backend_limits;
 
 typedef struct {
@@ -101,7 +123,7 @@ typedef struct {
     backend_ref total; /* if there is one, total += out */
 } op_norm;
 
-enum { OP_MATMUL_MAX_MATRICES = 4 };
+enum { OP_MATMUL_MAX_MATRICES = 4, OP_ROUTE_MAX_EXPERTS = 4096 };
 
 /* For each matrix: out = scale * (W in + bias), or out += that. They share one input. */
 typedef struct {
@@ -113,6 +135,18 @@ typedef struct {
     bool accumulate;
     bool exact; /* keep the input in f32, whatever the format and the precision */
 } op_matmul;
+
+/* Each head has its own rows of one matrix: n_own of them, from first_row + head * row_stride.
+ * out[row][head] = those times in[row][head]. If transposed, `in` weighs the rows and `out` is
+ * their sum, in one f32 FMA chain over exactly decoded weights. */
+typedef struct {
+    backend_ref out, in;
+    size_t n_rows, n_heads;
+    size_t in_stride; /* floats from one head's input to the next */
+    backend_matrix matrix;
+    size_t first_row, row_stride, n_own;
+    bool transposed;
+} op_matmul_heads;
 
 /* out = scale * ffn(in), or out += that. */
 typedef struct {
@@ -145,6 +179,45 @@ typedef struct {
     backend_heads heads;
 } op_attend;
 
+/* What each op of a latent layer is told. */
+typedef struct {
+    backend_ref rows, angles; /* as in op_store_keys */
+    size_t n_rows, first_page;
+    backend_latent latent;
+    backend_indexer indexer;
+    /* int32 [row of the batch][top_k], ascending; none if every position is seen. A row that has
+     * at most top_k positions sees them all, and has no list. */
+    backend_ref lists;
+} backend_latent_rows;
+
+/* Norms each latent, rotates its key, and stores them. Does the same for the indexer's key, whose
+ * norm also takes the mean off and adds a bias. Destroys its inputs. */
+typedef struct {
+    backend_latent_rows at;
+    backend_ref latents; /* [n_rows][rank + rotary_dim] */
+    backend_ref norm;
+    backend_ref index_keys; /* [n_rows][indexer.head_dim], or none */
+    backend_ref index_norm, index_bias;
+    float epsilon, index_epsilon;
+} op_store_latents;
+
+/* Scores each position as the sum over heads of weight * max(0, query . key), and lists the top_k
+ * highest, ties to the lower position. Destroys the queries. */
+typedef struct {
+    backend_latent_rows at;
+    backend_ref queries; /* [n_rows][indexer.n_heads][indexer.head_dim], not yet rotated */
+    backend_ref weights; /* [n_rows][indexer.n_heads] */
+} op_select_keys;
+
+/* Each head attends to the latents that its row sees. */
+typedef struct {
+    backend_latent_rows at;
+    /* [n_rows][n_heads][rank]: the queries' plain parts, absorbed. Becomes the weighted latents. */
+    backend_ref absorbed;
+    backend_ref q; /* [n_rows][n_heads][plain_dim + rotary_dim], not yet rotated */
+    float q_scale;
+} op_attend_latents;
+
 /* Convolves q, k and v, advances each row's recurrent state, and leaves in `gates` the normed
  * output times silu(gate). Rows run in order. Destroys qkv. */
 typedef struct {
@@ -176,16 +249,25 @@ typedef struct {
 typedef enum {
     ROUTER_SOFTMAX,
     ROUTER_BIASED_SIGMOID, /* ranks score + bias, and weights by the sigmoid of the score alone */
+    ROUTER_SIGMOID_THEN_BIAS, /* the same, but ranks sigmoid(score) + bias */
 } router_kind;
+
+typedef struct {
+    router_kind kind;
+    bool renormalise; /* the chosen weights add up to 1, before the scale */
+    float scale;
+    /* If not 0, the experts form equal groups, ranked by the sum of their two best, and only those
+     * in the best n_chosen_groups may be chosen. */
+    size_t n_groups, n_chosen_groups;
+} backend_router;
 
 /* Takes each row's highest scores, ties to the lower index, and weights them. */
 typedef struct {
     backend_ref out; /* backend_choice [n_rows][n_chosen], highest first */
     backend_ref scores;
     size_t n_rows, n_experts, n_chosen;
-    router_kind kind;
+    backend_router router;
     backend_ref bias; /* f32 [n_experts], if the kind has one */
-    bool renormalise; /* the chosen weights add up to 1 */
 } op_route;
 
 typedef struct {
@@ -228,7 +310,7 @@ typedef struct {
     void (*close)(backend *self);
     size_t (*scratch_bytes)(const backend *self, const backend_limits *limits);
     weir_status (*reserve)(backend *self, const backend_limits *limits, weir_error *why);
-    size_t (*page_bytes)(const backend *self, const backend_heads *heads);
+    size_t (*page_bytes)(const backend *self, size_t values_per_position);
 
     /* Zeroed, or NULL. Release a buffer only when no queued op names it. NULL is allowed. */
     backend_buffer *(*allocate)(backend *self, size_t bytes);
@@ -251,9 +333,13 @@ typedef struct {
     void (*gather)(backend *self, const op_gather *op);
     void (*norm)(backend *self, const op_norm *op);
     void (*matmul)(backend *self, const op_matmul *op);
+    void (*matmul_heads)(backend *self, const op_matmul_heads *op);
     void (*ffn)(backend *self, const op_ffn *op);
     void (*store_keys)(backend *self, const op_store_keys *op);
     void (*attend)(backend *self, const op_attend *op);
+    void (*store_latents)(backend *self, const op_store_latents *op);
+    void (*select_keys)(backend *self, const op_select_keys *op);
+    void (*attend_latents)(backend *self, const op_attend_latents *op);
     void (*deltanet)(backend *self, const op_deltanet *op);
     void (*gate)(backend *self, const op_gate *op);
     void (*route)(backend *self, const op_route *op);

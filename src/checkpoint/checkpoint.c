@@ -124,6 +124,7 @@ void checkpoint_close(checkpoint *source)
     for (size_t i = 0; i < source->n_files; i++)
         file_close(&source->files[i]);
     json_object_put(source->metadata);
+    json_object_put(source->stamps);
     mem_free(source->tensors);
     mem_free(source->files);
     mem_free(source->metadata_path);

@@ -39,6 +39,7 @@ typedef struct {
     char *metadata_path; /* config.json, or that part: the file to name in messages */
     /* config.json; or a GGUF's scalars, strings and short numeric arrays under their full keys. */
     json_object *metadata;
+    json_object *stamps; /* of a colibri container: tensor name -> format name. May be NULL. */
 
     file_handle *files; /* [CHECKPOINT_MAX_FILES], so that extents can point into it */
     size_t n_files;

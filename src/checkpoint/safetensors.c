@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "checkpoint/container.h"
 #include "checkpoint/readers.h"
 
 static const char suffix[] = ".safetensors";
@@ -83,6 +84,8 @@ static weir_status add_file(void *context, const char *name, weir_error *why)
         if (status == WEIR_OK && strcmp(key, "__metadata__") != 0)
             status = add_tensor(source, file, sizeof length + length, key, entry, why);
     }
+    if (status == WEIR_OK)
+        status = container_add_stamps(source, json_member(header, "__metadata__"), path.text, why);
     json_object_put(header);
     return status;
 }
@@ -153,6 +156,12 @@ weir_status safetensors_read(checkpoint *source, const char *folder, checkpoint_
     STATUS_TRY(checkpoint_read_json(source, "config.json", &source->metadata, why));
     if (depth == CHECKPOINT_METADATA)
         return WEIR_OK;
+    if (file_exists(file_join(folder, "qwen36_meta.json").text))
+        return status_fail(
+            why, WEIR_UNSUPPORTED,
+            "%s: qwen36_meta.json marks one of colibri's Qwen containers, which Weir "
+            "does not read; use the model's safetensors release or a GGUF file",
+            folder);
     if (!source->metadata)
         return status_fail(why, WEIR_BAD_FILE,
                            "%s: no config.json or .gguf file here; name a model's folder or file",

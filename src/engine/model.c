@@ -54,6 +54,11 @@ static weir_status check_options(const weir_options *options, weir_error *why)
         return status_fail(why, WEIR_BAD_ARGUMENT,
                            "there is no precision '%s'; use fast, f32 or native",
                            options->precision);
+    if (!is_unset_or(options->resident_format, "stored") &&
+        !is_unset_or(options->resident_format, "q8_0"))
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "there is no resident format '%s'; use stored or q8_0",
+                           options->resident_format);
     if (options->context < 0 || options->context > SPEC_MAX_TOKENS || options->chunk < 0 ||
         options->threads < 0 || options->threads > MAX_THREADS || options->reserved_bytes >> 60)
         return status_fail(why, WEIR_BAD_ARGUMENT,
@@ -133,6 +138,10 @@ static weir_status prepare(weir_model *model, const char *path, const weir_optio
     STATUS_TRY(check_options(options, why));
     STATUS_TRY(choose_tier(options->cpu_tier, &model->tier, why));
     STATUS_TRY(open_files(model, path, seams->files, why));
+    if (!is_unset_or(options->resident_format, "stored"))
+        decoder_pack_resident(model->decoder, format_get(FORMAT_Q8_0));
+    model->exact_positions =
+        options->dense_attention ? 0 : model->decoder->spec.unindexed_positions;
     STATUS_TRY(open_device(model, options, seams, why));
     return make_plan(model, options, earlier_peak, why);
 }

@@ -13,6 +13,7 @@ struct weir_model {
     void *progress_context;
     size_t ceiling;
     bool context_is_planned;
+    size_t exact_positions; /* past which a sequence is refused, or 0 */
     cpu_tier tier;
 
     checkpoint *source;

@@ -37,11 +37,23 @@ size_t weir_sequence_rewind(weir_sequence *sequence, size_t length)
     return sequence->state->length;
 }
 
+static weir_status check_exact(const weir_model *model, size_t total, weir_error *why)
+{
+    if (!model->exact_positions || total <= model->exact_positions)
+        return WEIR_OK;
+    return status_fail(
+        why, WEIR_CONTEXT_FULL,
+        "%s: these files lack the model's indexer, so they are exact for %zu tokens, "
+        "not %zu; add --dense-attention to go on by attending to every position",
+        model->source->path, model->exact_positions, total);
+}
+
 weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, size_t n_tokens,
                                 size_t total, weir_error *why)
 {
     const model_spec *spec = &model->decoder->spec;
     const size_t context = model->decoder->plan.context;
+    STATUS_TRY(check_exact(model, total, why));
     if (total > context && model->context_is_planned && context < spec->trained_context)
         return status_fail(why, WEIR_CONTEXT_FULL,
                            "the prompt has %zu tokens, but the memory ceiling leaves a context of "
@@ -111,6 +123,7 @@ static weir_status run_chunk(weir_sequence *sequence, chunk *part, weir_error *w
 weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work, weir_error *why)
 {
     const size_t most = sequence->model->decoder->plan.chunk;
+    STATUS_TRY(check_exact(sequence->model, sequence->state->length + work->n_tokens, why));
     for (chunk part = {.work = work}; part.first < work->n_tokens; part.first += part.count) {
         part.count = size_min(most, work->n_tokens - part.first);
         STATUS_TRY(run_chunk(sequence, &part, why));

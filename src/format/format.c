@@ -1,5 +1,8 @@
 #include "format/format.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "base/size.h"
 #include "format/rotation.h"
 #include "format/scalar.h"
@@ -31,6 +34,23 @@ static void widen_fp8(const uint8_t *bytes, size_t n, float *out)
     }
 }
 
+/* As llama.cpp does it: halves round away from zero. A value that is not finite spoils its block.
+ */
+static void pack_q8_0(const float *values, uint8_t *block)
+{
+    uint32_t largest = 0; /* magnitudes order as their bits do */
+    for (size_t i = 0; i < FORMAT_GROUP; i++)
+        largest = (uint32_t)size_max(largest, float_bits(values[i]) & 0x7fffffff);
+    const float scale = largest < float_bits(INFINITY) ? float_from_bits(largest) / 127 : NAN;
+    memcpy(block, &(uint16_t){half_from_float(scale)}, 2);
+    memset(block + 2, 0, FORMAT_GROUP);
+    if (!(scale >= FLT_MIN))
+        return;
+    const float inverse = 1 / scale, under_half = 0x1.fffffep-2f;
+    for (size_t i = 0; i < FORMAT_GROUP; i++)
+        block[2 + i] = (uint8_t)(int32_t)(values[i] * inverse + copysignf(under_half, values[i]));
+}
+
 /* clang-format off */
 static const format formats[FORMAT_COUNT] = {
     {.id = FORMAT_F32, .name = "F32", .gguf_type = 0, .in_safetensors = true,
@@ -44,7 +64,7 @@ static const format formats[FORMAT_COUNT] = {
      .has_scale_plane = true},
     {.id = FORMAT_Q8_0, .name = "Q8_0", .gguf_type = 8,
      .block_weights = 32, .block_bytes = 34, .activation = ACTIVATION_INT8, .unpack = unpack_q8_0,
-     .min_value = -128, .max_value = 127},
+     .pack = pack_q8_0, .min_value = -128, .max_value = 127},
     {.id = FORMAT_Q4_0, .name = "Q4_0", .gguf_type = 2,
      .block_weights = 32, .block_bytes = 18, .activation = ACTIVATION_INT8, .unpack = unpack_q4_0,
      .max_value = 15, .has_offset = true, .zero_point = 8},

@@ -71,10 +71,11 @@ typedef struct {
 
     /* Integer formats. */
     void (*unpack)(const uint8_t *block, format_group *groups);
-    size_t scale_at;               /* where a block's scale starts */
-    int min_value, max_value;      /* of format_group.values */
-    bool has_offset, has_minimums; /* never both */
-    int zero_point;                /* if not 0, the offset is always this many scales */
+    void (*pack)(const float *values, uint8_t *block); /* NULL if Weir only reads the format */
+    size_t scale_at;                                   /* where a block's scale starts */
+    int min_value, max_value;                          /* of format_group.values */
+    bool has_offset, has_minimums;                     /* never both */
+    int zero_point; /* if not 0, the offset is always this many scales */
 } format;
 
 const format *format_get(format_id id);
@@ -85,6 +86,12 @@ const format *format_from_dtype(const char *dtype);
 
 /* The name of any GGUF type, for refusing one that has no row. */
 const char *format_gguf_name(uint32_t type);
+
+/* NULL is allowed. */
+static inline bool format_is_plain_float(const format *kind)
+{
+    return kind && kind->widen && !kind->has_scale_plane;
+}
 
 /* `n` is a multiple of block_weights in both. Decoding is exact but for the offset's rounding,
  * and leaves out any scale plane or rotation. */

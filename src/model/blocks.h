@@ -25,10 +25,12 @@ struct model_pass {
     backend_ref angles;         /* [capacity][rope.dim] */
     backend_ref q, k, v, mixed; /* [slice][heads][head_dim] */
     backend_ref wide;           /* [slice]: Q with its gates, or a recurrent layer's channels */
-    backend_ref scores;         /* [capacity][n_experts] */
-    backend_ref choices;        /* backend_choice [capacity][n_chosen] */
-    backend_ref sums;           /* int64 [capacity * hidden]; zero between layers */
-    backend_ref logits;         /* [DECODER_LOGIT_ROWS][vocabulary] */
+    backend_ref index_q, index_k, index_weights; /* [slice] */
+    backend_ref lists;   /* int32 [capacity][top_k], which outlive their layer */
+    backend_ref scores;  /* [capacity][n_experts] */
+    backend_ref choices; /* backend_choice [capacity][n_chosen] */
+    backend_ref sums;    /* int64 [capacity * hidden]; zero between layers */
+    backend_ref logits;  /* [DECODER_LOGIT_ROWS][vocabulary] */
 
     uint8_t *host_block;
     model_row *batch; /* [capacity] */
@@ -50,11 +52,38 @@ static inline backend_ref pass_row(backend_ref matrix, size_t row, size_t width)
 /* Norms residual rows [first, first + count) into the start of `normed`. */
 void block_norm(model_pass *pass, backend_ref weight, size_t first, size_t count);
 
+/* Where a branch's result goes: onto the residual, or into `branch` to be normed first. */
+typedef struct {
+    backend_ref rows;
+    bool accumulate;
+} branch_target;
+
+branch_target block_target(const model_pass *pass, size_t layer);
+
+/* If there is a weight, norms `branch` and adds it to the residual. */
+void block_add_normed_branch(model_pass *pass, backend_ref weight);
+
+/* Sends a mixer's results for active rows [first, first + count) through the output matrix. */
+void block_project_output(model_pass *pass, size_t layer, backend_ref in, size_t first,
+                          size_t count);
+
+static inline size_t block_first_page(const model_pass *pass, size_t layer)
+{
+    return layer * size_divide_up(pass->decoder->plan.context, NUMERICS_PAGE);
+}
+
+static inline backend_ref block_rows_from(const model_pass *pass, size_t first)
+{
+    return backend_at(pass->active_rows, first * sizeof(backend_row));
+}
+
 /* Each works on the active rows, and adds its result to the residual. */
 void block_attention(model_pass *pass, size_t layer);
+void block_latent_attention(model_pass *pass, size_t layer);
 void block_deltanet(model_pass *pass, size_t layer);
 void block_dense_ffn(model_pass *pass, size_t layer);
 weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why);
 
-/* Only stores the active rows' keys and values. */
+/* Only store what later rows need of the active ones. */
 void block_store_keys(model_pass *pass, size_t layer);
+void block_store_latents(model_pass *pass, size_t layer);

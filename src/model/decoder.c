@@ -40,6 +40,13 @@ void decoder_close(model_decoder *decoder)
     mem_free(decoder);
 }
 
+void decoder_pack_resident(model_decoder *decoder, const format *target)
+{
+    for (resident_item *item = decoder->items; item < decoder->items + decoder->n_items; item++)
+        if (item->packable)
+            item->packable->format = item->packed_as = target;
+}
+
 size_t decoder_resident_bytes(const model_decoder *decoder)
 {
     size_t bytes = 0;
@@ -54,16 +61,26 @@ expert_sources decoder_expert_sources(const model_decoder *decoder)
                             decoder->source->n_files};
 }
 
-static backend_limits limits_for(const model_spec *spec, size_t chunk)
+static backend_limits limits_for(const model_spec *spec, size_t context, size_t chunk)
 {
-    backend_limits limits = {
-        .rows = size_min(chunk, DECODER_SLICE),
-        .columns = size_max(spec->hidden, spec->deltanet.n_value_heads * spec->deltanet.value_dim)};
+    const backend_latent *latent = &spec->latent;
+    const size_t inputs[] = {
+        spec->hidden,      spec->deltanet.n_value_heads * spec->deltanet.value_dim,
+        spec->query_rank,  latent->rank,
+        latent->plain_dim, latent->n_heads * latent->value_dim};
+    backend_limits limits = {.rows = size_min(chunk, DECODER_SLICE),
+                             .context = context,
+                             .latent = *latent,
+                             .indexer = spec->indexer};
+    for (size_t i = 0; i < COUNT_OF(inputs); i++)
+        limits.columns = size_max(limits.columns, inputs[i]);
     for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
         const backend_heads *heads = &layer->heads;
-        limits.columns = size_max(limits.columns, heads->n_heads * heads->head_dim);
         limits.ffn_width =
             size_max(limits.ffn_width, size_max(layer->ffn_width, layer->shared_width));
+        if (layer->mixer != MIXER_ATTENTION)
+            continue;
+        limits.columns = size_max(limits.columns, heads->n_heads * heads->head_dim);
         limits.heads = size_max(limits.heads, heads->n_heads);
         limits.group = size_max(limits.group, heads->n_heads / heads->n_kv_heads);
         limits.head_dim = size_max(limits.head_dim, heads->head_dim);
@@ -73,7 +90,7 @@ static backend_limits limits_for(const model_spec *spec, size_t chunk)
 
 size_t decoder_working_bytes(const model_decoder *decoder, size_t context, size_t chunk)
 {
-    const backend_limits limits = limits_for(&decoder->spec, chunk);
+    const backend_limits limits = limits_for(&decoder->spec, context, chunk);
     return mem_cost(decoder->device->ops->scratch_bytes(decoder->device, &limits)) +
            pass_bytes(&decoder->spec, chunk) + state_bytes(decoder, context, chunk);
 }
@@ -81,7 +98,7 @@ size_t decoder_working_bytes(const model_decoder *decoder, size_t context, size_
 void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, plan_input *input)
 {
     decoder->device = device;
-    const backend_limits limits = limits_for(&decoder->spec, 1);
+    const backend_limits limits = limits_for(&decoder->spec, 1, 1);
     const size_t longest_row = size_max(limits.columns, limits.ffn_width) * sizeof(float);
     const expert_sources sources = decoder_expert_sources(decoder);
     input->taken += resident_staging_bytes(n_threads, longest_row);
@@ -93,7 +110,7 @@ void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, pla
 weir_status decoder_load(model_decoder *decoder, resident_loader *loader, weir_error *why)
 {
     const store_plan *plan = &decoder->plan;
-    const backend_limits limits = limits_for(&decoder->spec, plan->chunk);
+    const backend_limits limits = limits_for(&decoder->spec, plan->context, plan->chunk);
     const expert_sources sources = decoder_expert_sources(decoder);
     loader->total = plan->streams ? 0 : experts_routed_bytes(&sources);
     for (size_t i = 0; i < decoder->n_items; i++)

@@ -14,10 +14,20 @@ typedef struct {
 } deltanet_weights;
 
 typedef struct {
+    backend_matrix q_down, down;
+    backend_ref q_down_norm, norm;
+    backend_matrix kv; /* of every head, or if it has no rows, the next two */
+    backend_matrix keys, values;
+    backend_matrix index_q, index_k, index_weights;
+    backend_ref index_norm, index_bias;
+} latent_weights;
+
+typedef struct {
     backend_ref attention_norm, q_norm, k_norm, ffn_norm;
     backend_ref attention_output_norm, ffn_output_norm, router_bias;
     backend_matrix q, k, v;
-    deltanet_weights delta; /* in their place, in a recurrent layer */
+    latent_weights latent;  /* in place of k and v, in a latent layer */
+    deltanet_weights delta; /* in place of all three, in a recurrent layer */
     backend_matrix output, shared_gate;
     backend_ffn ffn; /* of a dense layer, or a routed one's shared expert */
     backend_matrix router;
@@ -51,6 +61,9 @@ typedef struct {
 weir_status decoder_open(model_decoder **out, mem_budget *budget, const checkpoint *source,
                          weir_error *why);
 void decoder_close(model_decoder *decoder);
+
+/* Has loading pack the large float matrices of the dense part into a format that can `pack`. */
+void decoder_pack_resident(model_decoder *decoder, const format *target);
 
 size_t decoder_resident_bytes(const model_decoder *decoder);
 expert_sources decoder_expert_sources(const model_decoder *decoder);

@@ -42,7 +42,7 @@ static weir_status place_rows(model_pass *pass, weir_error *why)
         pass->host_rows[i] = (backend_row){
             .page_table = state->table,
             .position = row->position - (row->flags & ROW_MISPLACE ? 1 : 0),
-            .angles = (int32_t)i,
+            .in_batch = (int32_t)i,
             .state_before = row->parent != ROW_NO_PARENT ? state->next_recurrent
                             : row->position              ? state->recurrent
                                                          : NULL,
@@ -63,10 +63,7 @@ static weir_status place_rows(model_pass *pass, weir_error *why)
 static weir_status embed(model_pass *pass, int32_t token, float *out, weir_error *why)
 {
     const store_matrix *table = &pass->decoder->embedding;
-    const size_t bytes = format_bytes(table->format, table->columns);
-    STATUS_TRY(file_read(table->extent.file, table->extent.offset + (size_t)token * bytes, bytes,
-                         pass->embedding_row, why));
-    format_decode(table->format, pass->embedding_row, table->columns, out);
+    STATUS_TRY(store_read_row(table, (size_t)token, pass->embedding_row, out, why));
     for (size_t i = 0; i < table->columns; i++)
         out[i] *= pass->decoder->spec.embedding_scale;
     return WEIR_OK;
@@ -128,19 +125,23 @@ weir_status pass_run_layer(model_pass *pass, weir_error *why)
 {
     const model_spec *spec = &pass->decoder->spec;
     const size_t layer = pass->next_layer++;
-    const bool recurrent = spec->layers[layer].recurrent;
-    if (recurrent)
+    const mixer_kind mixer = spec->layers[layer].mixer;
+    if (mixer == MIXER_DELTANET)
         block_deltanet(pass, layer);
     /* Of the last layer, a row that wants no logits needs only to leave its state. */
     if (layer + 1 == spec->n_layers && pass->n_wanted < pass->n_rows) {
-        if (!recurrent)
+        if (mixer == MIXER_ATTENTION)
             block_store_keys(pass, layer);
+        else if (mixer == MIXER_LATENT)
+            block_store_latents(pass, layer);
         keep_wanted_rows(pass);
     }
     if (pass->n_active == 0)
         return WEIR_OK;
-    if (!recurrent)
+    if (mixer == MIXER_ATTENTION)
         block_attention(pass, layer);
+    else if (mixer == MIXER_LATENT)
+        block_latent_attention(pass, layer);
     if (spec->layers[layer].n_experts)
         return settle(pass, block_routed_ffn(pass, layer, why));
     block_dense_ffn(pass, layer);

@@ -27,6 +27,18 @@ static layout lay_out(model_pass *pass, const model_spec *spec)
     size_t kv_width = spec->deltanet.n_value_heads, q_width = kv_width * spec->deltanet.value_dim;
     size_t wide_width = deltanet_channels(&spec->deltanet), n_experts = 0, n_chosen = 0;
     bool has_branch = false;
+    /* A latent layer keeps its absorbed queries in wide, its latents in v, and in k the queries'
+     * bottleneck. */
+    const backend_latent *latent = &spec->latent;
+    const backend_indexer *indexer = &spec->indexer;
+    if (latent->n_heads) {
+        q_width =
+            size_max(q_width, latent->n_heads * size_max(latent->plain_dim + latent->rotary_dim,
+                                                         latent->value_dim));
+        kv_width =
+            size_max(kv_width, size_max(spec->query_rank, latent->rank + latent->rotary_dim));
+        wide_width = size_max(wide_width, latent->n_heads * latent->rank);
+    }
     for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
         q_width = size_max(q_width, layer->heads.n_heads * layer->heads.head_dim);
         kv_width = size_max(kv_width, layer->heads.n_kv_heads * layer->heads.head_dim);
@@ -46,6 +58,7 @@ static layout lay_out(model_pass *pass, const model_spec *spec)
     pass->angles = on_device(&at, n * rotary_dim, sizeof(float));
     pass->scores = on_device(&at, n * n_experts, sizeof(float));
     pass->choices = on_device(&at, n * n_chosen, sizeof(backend_choice));
+    pass->lists = on_device(&at, n * indexer->top_k, sizeof(int32_t));
     pass->sums = on_device(&at, n_experts ? n * hidden : 0, sizeof(int64_t));
 
     /* The logits come when the layers are done, so they take the heads' place. */
@@ -57,6 +70,9 @@ static layout lay_out(model_pass *pass, const model_spec *spec)
     pass->v = on_device(&at, slice * kv_width, sizeof(float));
     pass->wide = on_device(&at, slice * wide_width, sizeof(float));
     pass->mixed = on_device(&at, slice * q_width, sizeof(float));
+    pass->index_q = on_device(&at, slice * indexer->n_heads * indexer->head_dim, sizeof(float));
+    pass->index_k = on_device(&at, slice * indexer->head_dim, sizeof(float));
+    pass->index_weights = on_device(&at, slice * indexer->n_heads, sizeof(float));
     at.device_bytes = size_max(at.device_bytes, after_layers.device_bytes);
 
     pass->batch = on_host(&at, n, sizeof(model_row));

@@ -19,6 +19,7 @@ static void read_yarn(model_config *config, rope_spec *rope)
     const float weight = config_real(config, KEY("mscale", NULL), 0);
     const float all =
         config_real(config, KEY("mscale_all_dim", "rope.scaling.yarn_log_multiplier"), 0);
+    rope->score_magnitude = (float)yarn_magnitude(rope->factor, all);
     double magnitude = yarn_magnitude(rope->factor, 1);
     if (all != 0 && (weight != 0 || config_is_gguf(config)))
         magnitude = yarn_magnitude(rope->factor, weight != 0 ? weight : 1) /
@@ -71,7 +72,11 @@ static void read_base(model_config *config, rope_spec *rope)
 rope_spec rope_read(model_config *config, float default_theta, float default_share,
                     size_t trained_context)
 {
-    rope_spec rope = {.theta = default_theta, .share = default_share, .factor = 1, .magnitude = 1};
+    rope_spec rope = {.theta = default_theta,
+                      .share = default_share,
+                      .factor = 1,
+                      .magnitude = 1,
+                      .score_magnitude = 1};
     read_base(config, &rope);
     if (config_is_gguf(config)) {
         read_scaling(config, &rope, trained_context);
@@ -89,7 +94,11 @@ rope_spec rope_read(model_config *config, float default_theta, float default_sha
             continue;
         }
         config->object = section;
-        rope = (rope_spec){.theta = rope.theta, .share = rope.share, .factor = 1, .magnitude = 1};
+        rope = (rope_spec){.theta = rope.theta,
+                           .share = rope.share,
+                           .factor = 1,
+                           .magnitude = 1,
+                           .score_magnitude = 1};
         read_base(config, &rope);
         read_scaling(config, &rope, trained_context);
         config->object = metadata;

@@ -8,7 +8,7 @@ enum {
     SPEC_MAX_WIDTH = 1 << 18,
     SPEC_MAX_HEADS = 1024,
     SPEC_MAX_HEAD_DIM = 1024,
-    SPEC_MAX_EXPERTS = 4096,
+    SPEC_MAX_EXPERTS = OP_ROUTE_MAX_EXPERTS,
     SPEC_MAX_TOKENS = 1 << 24, /* in a vocabulary, and in a context */
 };
 
@@ -24,22 +24,32 @@ typedef struct {
     float beta_fast, beta_slow;                        /* YaRN */
     bool truncate;                                     /* YaRN: ramp between whole dimensions */
     float magnitude;                                   /* multiplies the cosines and sines */
-    bool has_divisors; /* TENSOR_ROPE_DIVISORS scales each frequency */
+    float score_magnitude; /* YaRN: its square multiplies the scores of latent attention */
+    bool has_divisors;     /* TENSOR_ROPE_DIVISORS scales each frequency */
 } rope_spec;
 
-/* x += residual_scale * attention(norm(x)); x += residual_scale * ffn(norm(x)) */
+typedef enum { MIXER_ATTENTION, MIXER_LATENT, MIXER_DELTANET } mixer_kind;
+
+/* Which positions a latent layer sees. */
+typedef enum {
+    INDEX_NONE,   /* all */
+    INDEX_OWN,    /* those that its indexer lists */
+    INDEX_SHARED, /* those of the last list that a lower layer made */
+} index_kind;
+
+/* x += residual_scale * mixer(norm(x)); x += residual_scale * ffn(norm(x)) */
 typedef struct {
-    bool recurrent; /* Gated DeltaNet takes the place of attention */
-    backend_heads heads;
-    bool gated; /* each head of Q is followed by a gate on its output */
+    mixer_kind mixer;
+    index_kind index;
+    backend_heads heads; /* of plain attention, like the flags that follow */
+    bool gated;          /* each head of Q is followed by a gate on its output */
     bool qkv_bias, output_bias, head_norms, no_rope;
     bool output_norms; /* each branch is normed again before it is added */
 
     size_t ffn_width;           /* of the dense FFN, or of each expert */
     bool ffn_bias;              /* dense only */
     size_t n_experts, n_chosen; /* 0 experts makes the FFN dense */
-    bool renormalise;           /* the chosen experts' weights add up to 1 */
-    router_kind router;
+    backend_router router;
     size_t shared_width; /* of an FFN that every row takes beside its experts, or 0 */
     bool gated_shared;   /* weighted by a sigmoid of its own score */
 } layer_spec;
@@ -57,6 +67,17 @@ typedef enum {
     TENSOR_ATTENTION_OUTPUT,
     TENSOR_Q_NORM,
     TENSOR_K_NORM,
+    TENSOR_Q_DOWN, /* latent attention; TENSOR_Q then takes its result */
+    TENSOR_Q_DOWN_NORM,
+    TENSOR_LATENT,
+    TENSOR_LATENT_NORM,
+    TENSOR_LATENT_KV, /* for each head, its key rows and then its value rows */
+    TENSOR_LATENT_K,  /* or apart, with each head's key rows transposed */
+    TENSOR_LATENT_V,
+    TENSOR_INDEX_Q,
+    TENSOR_INDEX_K,
+    TENSOR_INDEX_NORM,
+    TENSOR_INDEX_WEIGHTS,
     TENSOR_DELTA_QKV,
     TENSOR_DELTA_GATE,
     TENSOR_DELTA_STEP,
@@ -85,6 +106,7 @@ typedef enum {
     VIEW_INTERLEAVED, /* each head's rows are stored as RoPE pairs (0, 1), (2, 3), ... */
     VIEW_FIRST_HALF,  /* of the rows */
     VIEW_SECOND_HALF,
+    VIEW_BY_HEAD,      /* the rows have a dimension for the latent heads */
     VIEW_FLAT,         /* any shape with the right number of weights */
     VIEW_PLUS_ONE,     /* a vector whose values are 1 + those stored */
     VIEW_NEGATIVE_EXP, /* or -exp of them */
@@ -99,19 +121,31 @@ typedef struct {
     const char *name;
 } tensor_name;
 
+/* Tensors that are no part of the text trunk. */
+typedef struct {
+    char marker[24];         /* found in their names; "" in an unused entry */
+    const char *what;        /* for the user */
+    size_t n_tensors, bytes; /* that binding found */
+} skipped_part;
+
 typedef struct {
     const char *family;
     const tensor_name *names[2]; /* the family's own, which come first and may be NULL; the usual */
 
     const char *trunk_prefix; /* replaces "model." in the names; may be NULL */
-    char skipped[3][24];      /* prefixes of tensors that are not part of the text trunk, or "" */
+    skipped_part skipped[4];
 
     size_t hidden, vocabulary /* 0: as the embedding has it */, trained_context;
     bool tied_head; /* the embedding serves if there is no head */
     float epsilon;
     float embedding_scale, attention_scale, residual_scale, logit_scale;
     rope_spec rope;
-    backend_deltanet deltanet;                    /* of the recurrent layers */
+    backend_deltanet deltanet; /* of the recurrent layers */
+    backend_latent latent;     /* of the latent layers */
+    size_t query_rank;         /* of their queries' bottleneck, or 0 if there is none */
+    backend_indexer indexer;
+    /* If not 0, the files lack the model's indexer, and only this many positions are exact. */
+    size_t unindexed_positions;
     size_t scale_block_rows, scale_block_columns; /* of the matrices that have a scale plane */
 
     size_t n_layers;

@@ -7,6 +7,17 @@ static size_t pages_for(size_t positions)
     return size_divide_up(positions, NUMERICS_PAGE);
 }
 
+static size_t page_bytes(const model_decoder *decoder, size_t layer)
+{
+    const model_spec *spec = &decoder->spec;
+    const layer_spec *own = &spec->layers[layer];
+    const size_t n_values = own->mixer == MIXER_ATTENTION
+                                ? 2 * own->heads.n_kv_heads * own->heads.head_dim
+                                : spec->latent.rank + spec->latent.rotary_dim +
+                                      (own->index == INDEX_OWN ? spec->indexer.head_dim : 0);
+    return decoder->device->ops->page_bytes(decoder->device, n_values);
+}
+
 static size_t state_struct_bytes(const model_spec *spec)
 {
     return sizeof(sequence_state) + spec->n_layers * sizeof(page_range);
@@ -16,7 +27,8 @@ size_t state_recurrent_offset(const model_spec *spec, size_t layer)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < layer; i++)
-        bytes += spec->layers[i].recurrent ? deltanet_state_bytes(&spec->deltanet) : 0;
+        bytes +=
+            spec->layers[i].mixer == MIXER_DELTANET ? deltanet_state_bytes(&spec->deltanet) : 0;
     return bytes;
 }
 
@@ -27,12 +39,12 @@ size_t state_bytes(const model_decoder *decoder, size_t context, size_t chunk)
                    2 * mem_cost(state_recurrent_offset(spec, spec->n_layers)) +
                    2 * mem_cost(spec->n_layers * pages_for(context) * sizeof(backend_buffer *));
     for (size_t i = 0; i < spec->n_layers; i++) {
-        if (spec->layers[i].recurrent)
+        if (spec->layers[i].mixer == MIXER_DELTANET)
             continue;
         const backend_heads *heads = &spec->layers[i].heads;
         const size_t n_pages = size_min(
             pages_for(context), heads->window ? pages_for(heads->window + chunk) + 1 : SIZE_MAX);
-        bytes += n_pages * mem_cost(decoder->device->ops->page_bytes(decoder->device, heads));
+        bytes += n_pages * mem_cost(page_bytes(decoder, i));
     }
     return bytes;
 }
@@ -94,9 +106,9 @@ weir_status state_reserve(sequence_state *state, size_t length, weir_error *why)
     const model_spec *spec = &state->decoder->spec;
     backend *device = state->decoder->device;
     for (size_t layer = 0; layer < spec->n_layers; layer++) {
-        if (spec->layers[layer].recurrent)
+        if (spec->layers[layer].mixer == MIXER_DELTANET)
             continue;
-        const size_t bytes = device->ops->page_bytes(device, &spec->layers[layer].heads);
+        const size_t bytes = page_bytes(state->decoder, layer);
         for (page_range *held = &state->held[layer]; held->end < pages_for(length); held->end++) {
             const size_t entry = layer * state->pages_per_layer + held->end;
             if (!(state->pages[entry] = device->ops->allocate(device, bytes)))

@@ -11,7 +11,13 @@ typedef struct {
     file_extent extent;
     backend_scales scales; /* with no values yet */
     file_extent scale_extent;
+    bool in_file_order; /* to stay so when resident */
 } store_matrix;
+
+/* Reads and decodes one row, whose scales, if it has any, are its own. `bytes` has room for it in
+ * f32. */
+weir_status store_read_row(const store_matrix *matrix, size_t row, uint8_t *bytes, float *out,
+                           weir_error *why);
 
 /* A matrix's scale plane, as a matrix itself. It has no bytes if the format has no such plane. */
 static inline store_matrix store_scale_plane(const store_matrix *matrix)
@@ -26,7 +32,11 @@ static inline store_matrix store_scale_plane(const store_matrix *matrix)
 
 static inline backend_matrix store_place_matrix(const store_matrix *source, backend_ref weights)
 {
-    return (backend_matrix){source->format, source->rows, source->columns, weights,
+    return (backend_matrix){source->format,
+                            source->rows,
+                            source->columns,
+                            weights,
+                            .in_file_order = source->in_file_order,
                             .scales = source->scales};
 }
 

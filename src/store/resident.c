@@ -3,9 +3,8 @@
 #include "base/maths.h"
 #include "base/size.h"
 
-#define PIECE_BYTES                                                                                \
-    (256 * KIB)              /* stays in the second-level cache between the read and the copy      \
-                              */
+/* A piece stays in the second-level cache between the read and the copy. */
+#define PIECE_BYTES (256 * KIB)
 enum { BATCH_PIECES = 256 }; /* between two reports of progress */
 
 typedef struct {
@@ -28,11 +27,17 @@ static size_t row_bytes_of(const resident_item *item)
     return format_bytes(item->source.format, item->source.columns);
 }
 
+static const format *resident_format(const resident_item *item)
+{
+    return item->to_f32      ? format_get(FORMAT_F32)
+           : item->packed_as ? item->packed_as
+                             : item->source.format;
+}
+
 size_t resident_bytes(const resident_item *item)
 {
-    const size_t bytes =
-        item->to_f32 ? item->source.rows * sizeof(float) : item->source.extent.bytes;
-    return size_round_up(bytes, MEM_ALIGNMENT);
+    const size_t row_bytes = format_bytes(resident_format(item), item->source.columns);
+    return size_round_up(item->source.rows * row_bytes, MEM_ALIGNMENT);
 }
 
 size_t resident_staging_bytes(size_t n_threads, size_t row_bytes)
@@ -49,23 +54,35 @@ static float vector_value(const resident_item *item, const uint8_t *bytes)
                                                  : stored;
 }
 
-static void place_piece(backend *device, piece part, const uint8_t *bytes)
+/* In place, since a packed block is smaller than its floats. */
+static void pack_piece(piece part, uint8_t *bytes)
+{
+    const format *from = part.item->source.format, *to = part.item->packed_as;
+    for (size_t at = 0; at < part.n_rows * part.item->source.columns; at += to->block_weights) {
+        float values[FORMAT_MAX_GROUPS * FORMAT_GROUP];
+        format_decode(from, bytes + format_bytes(from, at), to->block_weights, values);
+        to->pack(values, bytes + format_bytes(to, at));
+    }
+}
+
+static void place_piece(backend *device, piece part, uint8_t *bytes)
 {
     const resident_item *item = part.item;
     const size_t head = item->interleaved_head;
     backend_matrix matrix = store_place_matrix(&item->source, *item->out);
+    matrix.format = resident_format(item);
+    if (item->packed_as)
+        pack_piece(part, bytes);
     if (!head && !item->to_f32) {
         device->ops->load_rows(device, &matrix, part.first_row, part.n_rows, bytes);
         return;
     }
-    if (item->to_f32)
-        matrix.format = format_get(FORMAT_F32);
     for (size_t row = part.first_row; row < part.first_row + part.n_rows; row++) {
         const size_t place = head ? row - row % head + row % 2 * head / 2 + row % head / 2 : row;
         const float value = item->to_f32 ? vector_value(item, bytes) : 0;
         device->ops->load_rows(device, &matrix, place, 1,
                                item->to_f32 ? (const void *)&value : bytes);
-        bytes += row_bytes_of(item);
+        bytes += item->to_f32 ? row_bytes_of(item) : format_bytes(matrix.format, matrix.columns);
     }
 }
 

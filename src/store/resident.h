@@ -10,9 +10,11 @@ typedef struct {
     store_matrix source; /* a vector is one column */
     /* If not 0, the file interleaves the two halves of each head of this many rows. */
     size_t interleaved_head;
-    bool to_f32;            /* a vector, which ops take as f32 */
-    resident_values values; /* of such a vector */
-    backend_ref *out;       /* receives its place */
+    bool to_f32;              /* a vector, which ops take as f32 */
+    resident_values values;   /* of such a vector */
+    backend_matrix *packable; /* its description, if it is a float matrix that may be packed */
+    const format *packed_as;  /* or NULL to keep the file's format */
+    backend_ref *out;         /* receives its place */
 } resident_item;
 
 typedef struct {

@@ -68,7 +68,8 @@ TEST(routing_breaks_ties_toward_the_lower_expert)
                                      .scores.buffer = (backend_buffer *)scores,
                                      .n_rows = 1,
                                      .n_experts = COUNT_OF(scores),
-                                     .n_chosen = COUNT_OF(chosen)});
+                                     .n_chosen = COUNT_OF(chosen),
+                                     .router.scale = 1});
     REQUIRE(chosen[0].index == 1 && chosen[1].index == 3 && chosen[2].index == 0);
     REQUIRE(fabs(chosen[2].weight - 1 / (3 + 2 * M_E)) < 1e-7);
     cpu->ops->close(cpu);

@@ -14,9 +14,13 @@ typedef enum {
     GATHER,
     NORM,
     MATMUL,
+    MATMUL_HEADS,
     FFN,
     STORE_KEYS,
     ATTEND,
+    STORE_LATENTS,
+    SELECT_KEYS,
+    ATTEND_LATENTS,
     DELTANET,
     GATE,
     ROUTE,
@@ -31,9 +35,13 @@ typedef struct {
         op_gather gather;
         op_norm norm;
         op_matmul matmul;
+        op_matmul_heads matmul_heads;
         op_ffn ffn;
         op_store_keys store_keys;
         op_attend attend;
+        op_store_latents store_latents;
+        op_select_keys select_keys;
+        op_attend_latents attend_latents;
         op_deltanet deltanet;
         op_gate gate;
         op_route route;
@@ -96,9 +104,9 @@ static weir_status reserve(backend *self, const backend_limits *limits, weir_err
     return inner(self)->ops->reserve(inner(self), limits, why);
 }
 
-static size_t page_bytes(const backend *self, const backend_heads *heads)
+static size_t page_bytes(const backend *self, size_t values_per_position)
 {
-    return inner(self)->ops->page_bytes(inner(self), heads);
+    return inner(self)->ops->page_bytes(inner(self), values_per_position);
 }
 
 static backend_buffer *allocate(backend *self, size_t bytes)
@@ -154,9 +162,13 @@ static void run_op(backend *cpu, const queued_op *op)
     case GATHER: cpu->ops->gather(cpu, &op->gather); break;
     case NORM: cpu->ops->norm(cpu, &op->norm); break;
     case MATMUL: cpu->ops->matmul(cpu, &op->matmul); break;
+    case MATMUL_HEADS: cpu->ops->matmul_heads(cpu, &op->matmul_heads); break;
     case FFN: cpu->ops->ffn(cpu, &op->ffn); break;
     case STORE_KEYS: cpu->ops->store_keys(cpu, &op->store_keys); break;
     case ATTEND: cpu->ops->attend(cpu, &op->attend); break;
+    case STORE_LATENTS: cpu->ops->store_latents(cpu, &op->store_latents); break;
+    case SELECT_KEYS: cpu->ops->select_keys(cpu, &op->select_keys); break;
+    case ATTEND_LATENTS: cpu->ops->attend_latents(cpu, &op->attend_latents); break;
     case DELTANET: cpu->ops->deltanet(cpu, &op->deltanet); break;
     case GATE: cpu->ops->gate(cpu, &op->gate); break;
     case ROUTE: cpu->ops->route(cpu, &op->route); break;
@@ -194,9 +206,13 @@ static void download(backend *self, const op_copy *op) { enqueue(self, DOWNLOAD)
 static void gather(backend *self, const op_gather *op) { enqueue(self, GATHER)->gather = *op; }
 static void norm(backend *self, const op_norm *op) { enqueue(self, NORM)->norm = *op; }
 static void matmul(backend *self, const op_matmul *op) { enqueue(self, MATMUL)->matmul = *op; }
+static void matmul_heads(backend *self, const op_matmul_heads *op) { enqueue(self, MATMUL_HEADS)->matmul_heads = *op; }
 static void ffn(backend *self, const op_ffn *op) { enqueue(self, FFN)->ffn = *op; }
 static void store_keys(backend *self, const op_store_keys *op) { enqueue(self, STORE_KEYS)->store_keys = *op; }
 static void attend(backend *self, const op_attend *op) { enqueue(self, ATTEND)->attend = *op; }
+static void store_latents(backend *self, const op_store_latents *op) { enqueue(self, STORE_LATENTS)->store_latents = *op; }
+static void select_keys(backend *self, const op_select_keys *op) { enqueue(self, SELECT_KEYS)->select_keys = *op; }
+static void attend_latents(backend *self, const op_attend_latents *op) { enqueue(self, ATTEND_LATENTS)->attend_latents = *op; }
 static void deltanet(backend *self, const op_deltanet *op) { enqueue(self, DELTANET)->deltanet = *op; }
 static void gate(backend *self, const op_gate *op) { enqueue(self, GATE)->gate = *op; }
 static void route(backend *self, const op_route *op) { enqueue(self, ROUTE)->route = *op; }
@@ -207,9 +223,11 @@ static void add_sums(backend *self, const op_add_sums *op) { enqueue(self, ADD_S
 backend *delayed_backend_wrap(backend *cpu)
 {
     static const backend_ops ops = {
-        close_backend, scratch_bytes, reserve,  page_bytes, allocate, release, pin,     unpin,
-        load_rows,     record,        wait_for, upload,     download, gather,  norm,    matmul,
-        ffn,           store_keys,    attend,   deltanet,   gate,     route,   experts, add_sums};
+        close_backend, scratch_bytes, reserve,       page_bytes,  allocate,       release,
+        pin,           unpin,         load_rows,     record,      wait_for,       upload,
+        download,      gather,        norm,          matmul,      matmul_heads,   ffn,
+        store_keys,    attend,        store_latents, select_keys, attend_latents, deltanet,
+        gate,          route,         experts,       add_sums};
     delayed *d = testing_alloc(1, sizeof *d);
     d->base.ops = &ops;
     d->cpu = cpu;

@@ -5,19 +5,12 @@
 #include <string.h>
 
 #include "backend/cpu/pages.h"
+#include "backend/cpu/partial.h"
 
 enum {
     BLOCK_QUERIES = 96, /* that share one reading of a KV head */
     WIDEN_FROM = 16,    /* queries for which converting a page to f32 once pays */
-    WAVE_SPANS = 32,    /* that threads share at a time, when there is only one row */
-    SCORE_STRIDE = NUMERICS_SPAN + NUMERICS_LANES, /* off a power of two, for the cache's sake */
 };
-
-/* Unnormalised results of some queries. */
-typedef struct {
-    cpu_softmax *softmax; /* [query]; a sum of zero means that no key was visible */
-    float *out;           /* [query][head_dim] */
-} partial;
 
 typedef struct {
     float *queries, *scores, *widened;
@@ -37,19 +30,6 @@ typedef struct {
     size_t start, end;
 } key_range;
 
-static partial carve_partial(cpu_carver *carver, size_t n_queries, size_t dim)
-{
-    partial out;
-    out.softmax = cpu_carve(carver, n_queries * sizeof(cpu_softmax));
-    out.out = cpu_carve(carver, n_queries * dim * sizeof(float));
-    return out;
-}
-
-static partial partial_from(partial all, size_t query, size_t dim)
-{
-    return (partial){all.softmax + query, all.out + query * dim};
-}
-
 static thread_room carve_room(cpu_carver *carver, const backend_limits *limits)
 {
     const size_t n = size_max(BLOCK_QUERIES, limits->group), dim = limits->head_dim;
@@ -57,15 +37,15 @@ static thread_room carve_room(cpu_carver *carver, const backend_limits *limits)
     room.queries = cpu_carve(carver, n * dim * sizeof(float));
     room.scores = cpu_carve(carver, n * SCORE_STRIDE * sizeof(float));
     room.widened = cpu_carve(carver, NUMERICS_PAGE * dim * sizeof(float));
-    room.span = carve_partial(carver, n, dim);
-    room.total = carve_partial(carver, n, dim);
+    room.span = partial_carve(carver, n, dim);
+    room.total = partial_carve(carver, n, dim);
     return room;
 }
 
 /* [1 + WAVE_SPANS][head]: the total, then a wave's spans. */
 static partial carve_wave(cpu_carver *carver, const backend_limits *limits)
 {
-    return carve_partial(carver, (1 + WAVE_SPANS) * limits->heads, limits->head_dim);
+    return partial_carve(carver, (1 + WAVE_SPANS) * limits->heads, limits->head_dim);
 }
 
 cpu_scratch_size cpu_attention_scratch(const backend_limits *limits)
@@ -206,20 +186,9 @@ static void attend_span(const query_block *block, const thread_room *room, size_
         weigh_page(block, room, page, result);
 }
 
-static void clear_total(partial total, size_t n_queries, size_t dim)
-{
-    for (size_t query = 0; query < n_queries; query++)
-        total.softmax[query] = (cpu_softmax){-INFINITY, 0};
-    memset(total.out, 0, n_queries * dim * sizeof(float));
-}
-
 static void merge_span(const query_block *block, partial total, partial span)
 {
-    for (size_t query = 0; query < block->n_rows * block->group; query++)
-        if (span.softmax[query].sum != 0)
-            block->cpu->kernels.merge(&total.softmax[query], total.out + query * block->dim,
-                                      span.softmax[query], span.out + query * block->dim,
-                                      block->dim);
+    partial_merge(block->cpu, total, span, block->n_rows * block->group, block->dim);
 }
 
 /* The block's heads of one row, in the op's queries or its output. */
@@ -243,14 +212,9 @@ static thread_room load_queries(const query_block *block, size_t thread)
 
 static void write_outputs(const query_block *block, partial total)
 {
-    for (size_t query = 0; query < block->n_rows * block->group; query++) {
-        float *restrict out = row_heads(block, block->op->out, query / block->group) +
-                              query % block->group * block->dim;
-        const float *restrict sums = total.out + query * block->dim;
-        const float scale = 1 / total.softmax[query].sum;
-        for (size_t i = 0; i < block->dim; i++)
-            out[i] = sums[i] * scale;
-    }
+    for (size_t row = 0; row < block->n_rows; row++)
+        partial_finish(partial_from(total, row * block->group, block->dim), block->group,
+                       block->dim, row_heads(block, block->op->out, row));
 }
 
 static key_range span_indices(const query_block *block)
@@ -263,7 +227,7 @@ static void attend_block(const query_block *block, size_t thread)
 {
     const thread_room room = load_queries(block, thread);
     const key_range spans = span_indices(block);
-    clear_total(room.total, block->n_rows * block->group, block->dim);
+    partial_clear(room.total, block->n_rows * block->group, block->dim);
     for (size_t index = spans.start; index < spans.end; index++) {
         attend_span(block, &room, index, room.span);
         merge_span(block, room.total, room.span);
@@ -354,7 +318,7 @@ void cpu_op_attend(backend *self, const op_attend *op)
     /* One row has too few heads to keep many threads busy, so they share its spans too. */
     cpu_carver carver = cpu_shared_scratch(cpu);
     job.wave = carve_wave(&carver, &cpu->limits);
-    clear_total(job.wave, op->heads.n_heads, op->heads.head_dim);
+    partial_clear(job.wave, op->heads.n_heads, op->heads.head_dim);
     for (size_t start = spans.start; start < spans.end; start += WAVE_SPANS) {
         job.wave_spans = (key_range){start, size_min(start + WAVE_SPANS, spans.end)};
         team_run(cpu->team, (job.wave_spans.end - start) * n_kv_heads, attend_spans, &job);

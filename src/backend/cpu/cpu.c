@@ -10,8 +10,14 @@ static void close_backend(backend *self)
 
 static cpu_scratch_size scratch_size(const backend_limits *limits)
 {
-    const cpu_scratch_size a = cpu_matmul_scratch(limits), b = cpu_attention_scratch(limits);
-    return (cpu_scratch_size){size_max(a.shared, b.shared), size_max(a.per_thread, b.per_thread)};
+    const cpu_scratch_size needs[] = {cpu_matmul_scratch(limits), cpu_attention_scratch(limits),
+                                      cpu_matmul_heads_scratch(limits), cpu_latent_scratch(limits),
+                                      cpu_indexer_scratch(limits)};
+    cpu_scratch_size most = {0};
+    for (size_t i = 0; i < COUNT_OF(needs); i++)
+        most = (cpu_scratch_size){size_max(most.shared, needs[i].shared),
+                                  size_max(most.per_thread, needs[i].per_thread)};
+    return most;
 }
 
 static size_t scratch_bytes(const backend *self, const backend_limits *limits)
@@ -99,9 +105,13 @@ static const backend_ops cpu_ops = {
     .gather = cpu_op_gather,
     .norm = cpu_op_norm,
     .matmul = cpu_op_matmul,
+    .matmul_heads = cpu_op_matmul_heads,
     .ffn = cpu_op_ffn,
     .store_keys = cpu_op_store_keys,
     .attend = cpu_op_attend,
+    .store_latents = cpu_op_store_latents,
+    .select_keys = cpu_op_select_keys,
+    .attend_latents = cpu_op_attend_latents,
     .deltanet = cpu_op_deltanet,
     .gate = cpu_op_gate,
     .route = cpu_op_route,

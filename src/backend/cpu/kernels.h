@@ -130,6 +130,8 @@ typedef struct {
     /* values *= sigmoid(gates) */
     void (*gate)(float *values, const float *gates, size_t n);
     void (*recur)(const cpu_recurrence *step);
+    /* out[j] = the FMA chain of weights[i] * max(0, dots[i][j]), for a page of j and any n of i. */
+    void (*weigh_positive)(float *out, const float *dots, const float *weights, size_t n);
     /* scores = exp(scores - max). A masked score is -infinity. */
     cpu_softmax (*softmax)(float *scores, size_t n);
     /* Folds one span's result into a running one. */

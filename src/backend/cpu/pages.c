@@ -2,10 +2,33 @@
 
 #include <string.h>
 
-size_t cpu_page_bytes(const backend *self, const backend_heads *heads)
+size_t cpu_page_bytes(const backend *self, size_t values_per_position)
 {
-    return 2 * heads->n_kv_heads * heads->head_dim * NUMERICS_PAGE *
-           cpu_page_element_bytes((const cpu_backend *)self);
+    return values_per_position * NUMERICS_PAGE * cpu_page_element_bytes((const cpu_backend *)self);
+}
+
+void cpu_page_store(const cpu_backend *cpu, const float *values, size_t n, uint8_t *rows,
+                    size_t slot)
+{
+    if (cpu->exact)
+        memcpy((float *)rows + slot * n, values, n * sizeof *values);
+    else
+        cpu->kernels.narrow_halves(values, n, (uint16_t *)rows + slot * n);
+}
+
+void cpu_page_store_transposed(const cpu_backend *cpu, const float *values, size_t n,
+                               uint8_t *columns, size_t slot)
+{
+    enum { STRETCH = 256 };
+    for (size_t i = 0; cpu->exact && i < n; i++)
+        ((float *)columns)[i * NUMERICS_PAGE + slot] = values[i];
+    for (size_t first = 0; !cpu->exact && first < n; first += STRETCH) {
+        uint16_t halves[STRETCH];
+        const size_t count = size_min(STRETCH, n - first);
+        cpu->kernels.narrow_halves(values + first, count, halves);
+        for (size_t i = 0; i < count; i++)
+            ((uint16_t *)columns)[(first + i) * NUMERICS_PAGE + slot] = halves[i];
+    }
 }
 
 typedef struct {
@@ -22,9 +45,9 @@ static void position_head(const store_job *job, const backend_row *row, float *h
         kernels->norm(head, cpu_address(norm), dim, job->op->epsilon, head);
     const size_t turned = job->op->angles.buffer ? job->op->rotary_dim : 0;
     if (turned)
-        kernels->rotate(head,
-                        (const float *)cpu_address(job->op->angles) + (size_t)row->angles * turned,
-                        turned, scale);
+        kernels->rotate(
+            head, (const float *)cpu_address(job->op->angles) + (size_t)row->in_batch * turned,
+            turned, scale);
     for (size_t i = turned; i < dim; i++)
         head[i] *= scale;
 }
@@ -35,19 +58,9 @@ static void store_head(const store_job *job, const backend_row *row, size_t kv_h
     const cpu_backend *cpu = job->cpu;
     const size_t dim = job->op->heads.head_dim, slot = (size_t)row->position % NUMERICS_PAGE;
     const size_t entry = job->op->first_page + (size_t)row->position / NUMERICS_PAGE;
-    void *keys = cpu_page_side(cpu, row, entry, kv_head, dim, PAGE_KEYS);
-    void *values = cpu_page_side(cpu, row, entry, kv_head, dim, PAGE_VALUES);
-    if (cpu->exact) {
-        for (size_t i = 0; i < dim; i++)
-            ((float *)keys)[i * NUMERICS_PAGE + slot] = k[i];
-        memcpy((float *)values + slot * dim, v, dim * sizeof *v);
-        return;
-    }
-    uint16_t *halves = (uint16_t *)values + slot * dim; /* holds the key on its way */
-    cpu->kernels.narrow_halves(k, dim, halves);
-    for (size_t i = 0; i < dim; i++)
-        ((uint16_t *)keys)[i * NUMERICS_PAGE + slot] = halves[i];
-    cpu->kernels.narrow_halves(v, dim, halves);
+    cpu_page_store_transposed(cpu, k, dim, cpu_page_side(cpu, row, entry, kv_head, dim, PAGE_KEYS),
+                              slot);
+    cpu_page_store(cpu, v, dim, cpu_page_side(cpu, row, entry, kv_head, dim, PAGE_VALUES), slot);
 }
 
 /* Tasks are [KV head][row], so that neighbouring keys, which share cache lines, share a thread. */

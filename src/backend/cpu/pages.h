@@ -1,5 +1,6 @@
 /* A page holds NUMERICS_PAGE positions of one layer, in f16 or, at the exact precision, f32:
- * for each KV head, keys [head_dim][position] and then values [position][head_dim]. */
+ * for each KV head, keys [head_dim][position] and then values [position][head_dim]. A latent
+ * layer has [position][latent, rotary key], and then any indexer's keys [head_dim][position]. */
 #pragma once
 
 #include "backend/cpu/state.h"
@@ -11,11 +12,22 @@ static inline size_t cpu_page_element_bytes(const cpu_backend *cpu)
     return cpu->exact ? sizeof(float) : sizeof(uint16_t);
 }
 
-/* `entry` indexes the row's page table. */
+/* The part of a page after `skipped` values of every position. `entry` indexes the row's table. */
+static inline uint8_t *cpu_page_part(const cpu_backend *cpu, const backend_row *row, size_t entry,
+                                     size_t skipped)
+{
+    backend_buffer *const *table = (backend_buffer *const *)row->page_table;
+    return (uint8_t *)table[entry] + skipped * NUMERICS_PAGE * cpu_page_element_bytes(cpu);
+}
+
 static inline uint8_t *cpu_page_side(const cpu_backend *cpu, const backend_row *row, size_t entry,
                                      size_t kv_head, size_t head_dim, page_side side)
 {
-    backend_buffer *const *table = (backend_buffer *const *)row->page_table;
-    return (uint8_t *)table[entry] +
-           (2 * kv_head + side) * head_dim * NUMERICS_PAGE * cpu_page_element_bytes(cpu);
+    return cpu_page_part(cpu, row, entry, (2 * kv_head + side) * head_dim);
 }
+
+/* Put one position's n values into a part that is [position][n], or [n][position]. */
+void cpu_page_store(const cpu_backend *cpu, const float *values, size_t n, uint8_t *rows,
+                    size_t slot);
+void cpu_page_store_transposed(const cpu_backend *cpu, const float *values, size_t n,
+                               uint8_t *columns, size_t slot);

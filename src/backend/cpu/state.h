@@ -68,9 +68,18 @@ void cpu_op_add_sums(backend *self, const op_add_sums *op);
 
 /* attention.c and pages.c */
 cpu_scratch_size cpu_attention_scratch(const backend_limits *limits);
-size_t cpu_page_bytes(const backend *self, const backend_heads *heads);
+size_t cpu_page_bytes(const backend *self, size_t values_per_position);
 void cpu_op_store_keys(backend *self, const op_store_keys *op);
 void cpu_op_attend(backend *self, const op_attend *op);
+
+/* matmul_heads.c, latent.c, latent_pages.c and indexer.c */
+cpu_scratch_size cpu_matmul_heads_scratch(const backend_limits *limits);
+cpu_scratch_size cpu_latent_scratch(const backend_limits *limits);
+cpu_scratch_size cpu_indexer_scratch(const backend_limits *limits);
+void cpu_op_matmul_heads(backend *self, const op_matmul_heads *op);
+void cpu_op_store_latents(backend *self, const op_store_latents *op);
+void cpu_op_select_keys(backend *self, const op_select_keys *op);
+void cpu_op_attend_latents(backend *self, const op_attend_latents *op);
 
 /* deltanet.c */
 void cpu_op_deltanet(backend *self, const op_deltanet *op);
@@ -79,4 +88,6 @@ void cpu_op_deltanet(backend *self, const op_deltanet *op);
 void cpu_op_gate(backend *self, const op_gate *op);
 void cpu_op_gather(backend *self, const op_gather *op);
 void cpu_op_norm(backend *self, const op_norm *op);
+
+/* route.c */
 void cpu_op_route(backend *self, const op_route *op);

@@ -22,7 +22,12 @@ static const struct {
     {"granite", "granite", describe_granite},
     {"granitemoe", "granitemoe", describe_granite_moe},
     {"kolibri1", "kolibri1", describe_kolibri1},
-    {"kolibri1", "kolibri", describe_kolibri1}, /* as forks of the converter write it */
+    {"kolibri1", "kolibri", describe_kolibri1},         /* as forks of the converter write it */
+    {"deepseek_v3", "deepseek2", describe_deepseek_v3}, /* as do those of the next two */
+    {"kimi_k2", NULL, describe_deepseek_v3},
+    {"glm4_moe_lite", NULL, describe_deepseek_v3},
+    {"deepseek_v32", "deepseek32", describe_deepseek_v32},
+    {"glm_moe_dsa", "glm-dsa", describe_glm_dsa},
 };
 
 weir_status families_describe(const checkpoint *source, model_spec *spec, weir_error *why)
@@ -34,7 +39,7 @@ weir_status families_describe(const checkpoint *source, model_spec *spec, weir_e
         return status_fail(why, WEIR_BAD_FILE,
                            "%s: has no %s, so it names no architecture; is it a language model?",
                            source->metadata_path, key);
-    char known[256] = "";
+    char known[512] = "";
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         const char *name = gguf ? families[i].gguf_architecture : families[i].model_type;
         if (!name)

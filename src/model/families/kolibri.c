@@ -55,8 +55,8 @@ void describe_kolibri1(model_config *config, model_spec *spec)
         layer->head_norms = layer->output_norms = true;
         standard_route(config, layer);
         /* Converters disagree on expert_gating_func, and all mean this router. */
-        layer->router = ROUTER_BIASED_SIGMOID;
-        layer->renormalise =
+        layer->router.kind = ROUTER_BIASED_SIGMOID;
+        layer->router.renormalise =
             config_flag(config, KEY("norm_topk_prob", "expert_weights_norm"), false);
         layer->shared_width = config_count(
             config, KEY("shared_expert_intermediate_size", "expert_shared_feed_forward_length"),

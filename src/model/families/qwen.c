@@ -64,7 +64,7 @@ void describe_qwen3_moe(model_config *config, model_spec *spec)
             continue;
         standard_route(config, layer);
         /* GGUF has no key for this, and every published model sets it. */
-        layer->renormalise =
+        layer->router.renormalise =
             config_flag(config, KEY("norm_topk_prob", NULL), config_is_gguf(config));
         layer->ffn_width =
             config_count(config, KEY("moe_intermediate_size", "expert_feed_forward_length"),

@@ -78,24 +78,16 @@ static bool is_recurrent(model_config *config, size_t layer)
 {
     const config_key listed = KEY("layer_types", "attention.recurrent_layers");
     if (config_value(config, listed))
-        return standard_layer_is(config, listed, layer, "linear_attention");
+        return standard_layer_is(config, listed, layer, "linear_attention", "full_attention");
     const config_key interval = KEY("full_attention_interval", "full_attention_interval");
     return (layer + 1) % config_count(config, interval, 4, SPEC_MAX_LAYERS) != 0;
 }
 
-/* GGUF counts the MTP head's layers as the last blocks. */
 static void skip_extras(model_config *config, model_spec *spec)
 {
-    const config_key key = KEY(NULL, "nextn_predict_layers");
-    const size_t n_head_layers = config_count(config, key, 0, 1);
-    if (n_head_layers >= spec->n_layers)
-        config_refuse(config, key, "fewer than all the blocks");
-    else
-        spec->n_layers -= n_head_layers;
-    snprintf(spec->skipped[0], sizeof spec->skipped[0], "model.visual.");
-    snprintf(spec->skipped[1], sizeof spec->skipped[1], "mtp.");
-    if (n_head_layers)
-        snprintf(spec->skipped[2], sizeof spec->skipped[2], "blk.%zu.", spec->n_layers);
+    standard_skip(spec, "the vision tower", "model.visual.");
+    standard_skip(spec, STANDARD_MTP_HEAD, "mtp.");
+    standard_skip_last_block(config, spec);
 }
 
 static void describe(model_config *config, model_spec *spec, config_key width)
@@ -114,7 +106,7 @@ static void describe(model_config *config, model_spec *spec, config_key width)
     spec->deltanet = read_deltanet(config);
     skip_extras(config, spec);
     for (size_t i = 0; i < spec->n_layers; i++) {
-        spec->layers[i].recurrent = is_recurrent(config, i);
+        spec->layers[i].mixer = is_recurrent(config, i) ? MIXER_DELTANET : MIXER_ATTENTION;
         spec->layers[i].head_norms = spec->layers[i].gated = true;
     }
 }

@@ -1,5 +1,6 @@
 /* The pre-norm decoder that most families vary: grouped-query attention with RoPE, a gated FFN. */
 #include <math.h>
+#include <stdarg.h>
 #include <string.h>
 
 #include "model/families/families.h"
@@ -140,11 +141,9 @@ static void refuse_other_maths(model_config *config)
         config_refuse(config, KEY("is_causal", "attention.causal"), "causal attention");
 }
 
-void standard_describe(model_config *config, standard_defaults defaults, model_spec *spec)
+void standard_describe_stack(model_config *config, standard_defaults defaults, model_spec *spec)
 {
     const bool gguf = config_is_gguf(config);
-    if (gguf) /* converters leave out only what follows from the other keys */
-        defaults.head_dim = defaults.n_kv_heads = 0;
     refuse_other_maths(config);
     read_scale_block(config, spec);
     spec->names[1] = gguf ? gguf_names : safetensors_names;
@@ -168,9 +167,7 @@ void standard_describe(model_config *config, standard_defaults defaults, model_s
                               (double)spec->rope.original_context * spec->rope.factor),
                          SPEC_MAX_TOKENS);
 
-    layer_spec layer = {.heads = read_heads(config, defaults, spec->hidden)};
-    spec->rope.dim =
-        read_rotary_dim(config, &spec->rope, layer.heads.head_dim, defaults.rotary_share != 0);
+    layer_spec layer = {0};
     layer.qkv_bias = has_bias(config, "attention_bias", "blk.0.attn_q.bias");
     layer.output_bias = has_bias(config, "attention_bias", "blk.0.attn_output.bias");
     layer.ffn_bias = has_bias(config, "mlp_bias", "blk.0.ffn_gate.bias");
@@ -181,22 +178,72 @@ void standard_describe(model_config *config, standard_defaults defaults, model_s
     for (size_t i = 0; i < spec->n_layers; i++)
         spec->layers[i] = layer;
     spec->embedding_scale = spec->residual_scale = spec->logit_scale = 1;
-    spec->attention_scale = (float)(1 / sqrt((double)layer.heads.head_dim));
+}
+
+void standard_describe(model_config *config, standard_defaults defaults, model_spec *spec)
+{
+    standard_describe_stack(config, defaults, spec);
+    if (config_is_gguf(config)) /* converters leave out only what follows from the other keys */
+        defaults.head_dim = defaults.n_kv_heads = 0;
+    const backend_heads heads = read_heads(config, defaults, spec->hidden);
+    spec->rope.dim =
+        read_rotary_dim(config, &spec->rope, heads.head_dim, defaults.rotary_share != 0);
+    spec->attention_scale = (float)(1 / sqrt((double)heads.head_dim));
+    for (size_t i = 0; i < spec->n_layers; i++)
+        spec->layers[i].heads = heads;
+}
+
+void standard_skip(model_spec *spec, const char *what, const char *marker, ...)
+{
+    skipped_part *part = spec->skipped;
+    while (part->what)
+        part++;
+    part->what = what;
+    va_list arguments;
+    va_start(arguments, marker);
+    vsnprintf(part->marker, sizeof part->marker, marker, arguments);
+    va_end(arguments);
+}
+
+static bool block_has(const model_config *config, size_t block, const char *module)
+{
+    char name[64];
+    snprintf(name, sizeof name, "blk.%zu.%s.weight", block, module);
+    return checkpoint_find(config->source, name) != NULL;
+}
+
+/* A file may leave the head out, and then may or may not count it, so the tensors decide. */
+void standard_skip_last_block(model_config *config, model_spec *spec)
+{
+    const config_key key = KEY(NULL, "nextn_predict_layers");
+    const size_t last = spec->n_layers - 1;
+    if (!config_count(config, key, 0, 1) ||
+        (block_has(config, last, "attn_norm") && !block_has(config, last, "nextn.eh_proj")))
+        return;
+    if (last == 0 || !block_has(config, 0, "attn_norm")) {
+        config_refuse(config, key,
+                      "a file with the model's own layers too, not its MTP head alone");
+        return;
+    }
+    spec->n_layers = last;
+    standard_skip(spec, STANDARD_MTP_HEAD, "blk.%zu.", last);
 }
 
 void standard_route(model_config *config, layer_spec *layer)
 {
-    const bool local = config_value(config, KEY("num_local_experts", NULL)) != NULL;
+    const char *name = config_value(config, KEY("num_local_experts", NULL))  ? "num_local_experts"
+                       : config_value(config, KEY("n_routed_experts", NULL)) ? "n_routed_experts"
+                                                                             : "num_experts";
     layer->n_experts =
-        config_count(config, KEY(local ? "num_local_experts" : "num_experts", "expert_count"),
-                     CONFIG_REQUIRED, SPEC_MAX_EXPERTS);
+        config_count(config, KEY(name, "expert_count"), CONFIG_REQUIRED, SPEC_MAX_EXPERTS);
     layer->n_chosen = config_count(
         config, KEY("num_experts_per_tok", "expert_used_count"), CONFIG_REQUIRED,
         layer->n_experts < NUMERICS_MAX_CHOICES ? layer->n_experts : NUMERICS_MAX_CHOICES);
-    layer->renormalise = true;
+    layer->router = (backend_router){.renormalise = true, .scale = 1};
 }
 
-bool standard_layer_is(model_config *config, config_key list, size_t layer, const char *type)
+bool standard_layer_is(model_config *config, config_key list, size_t layer, const char *type,
+                       const char *other)
 {
     const json_object *types = config_value(config, list);
     json_object *item = layer < json_count(types) ? json_object_array_get_idx(types, layer) : NULL;
@@ -204,7 +251,7 @@ bool standard_layer_is(model_config *config, config_key list, size_t layer, cons
         return json_object_get_boolean(item);
     const char *name = item ? json_object_get_string(item) : "";
     const bool matches = strcmp(name, type) == 0;
-    if (!matches && strcmp(name, "full_attention") != 0)
+    if (!matches && strcmp(name, other) != 0)
         config_refuse(config, list, "a list that gives each layer one of this family's two types");
     return matches;
 }
@@ -212,5 +259,5 @@ bool standard_layer_is(model_config *config, config_key list, size_t layer, cons
 bool standard_layer_slides(model_config *config, size_t layer)
 {
     return standard_layer_is(config, KEY("layer_types", "attention.sliding_window_pattern"), layer,
-                             "sliding_attention");
+                             "sliding_attention", "full_attention");
 }

@@ -144,6 +144,16 @@ static void recur(const cpu_recurrence *shared)
     }
 }
 
+static void weigh_positive(float *restrict out, const float *restrict dots,
+                           const float *restrict weights, size_t n)
+{
+    for (int j = 0; j < NUMERICS_PAGE; j++)
+        out[j] = 0;
+    for (size_t i = 0; i < n; i++, dots += NUMERICS_PAGE)
+        for (int j = 0; j < NUMERICS_PAGE; j++)
+            out[j] = fmaf(weights[i], dots[j] > 0 ? dots[j] : 0, out[j]);
+}
+
 static cpu_softmax softmax(float *restrict scores, size_t n)
 {
     float lanes[NUMERICS_LANES], max = -INFINITY;
@@ -216,6 +226,7 @@ void CPU_INSTALL(rowwise)(cpu_kernels *kernels)
     kernels->swiglu = swiglu;
     kernels->gate = gate_by_sigmoid;
     kernels->recur = recur;
+    kernels->weigh_positive = weigh_positive;
     kernels->softmax = softmax;
     kernels->merge = merge;
     kernels->add_fixed = add_fixed;

@@ -1,0 +1,72 @@
+/* Grouped-query attention. */
+#include "model/blocks.h"
+
+static void project_heads(model_pass *pass, size_t layer, size_t first, size_t count, bool queries)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const layer_weights *weights = &pass->decoder->layers[layer];
+    backend *device = pass->device;
+    const layer_spec *own = &spec->layers[layer];
+    const size_t head_bytes = own->heads.head_dim * sizeof(float);
+    block_norm(pass, weights->attention_norm, first, count);
+    device->ops->matmul(device,
+                        &(op_matmul){.in = pass->normed,
+                                     .n_rows = count,
+                                     .n_matrices = queries ? 3 : 2,
+                                     .matrices = {weights->k, weights->v, weights->q},
+                                     .out = {pass->k, pass->v, own->gated ? pass->wide : pass->q},
+                                     .scale = 1});
+    if (queries && own->gated)
+        device->ops->gather(device, &(op_gather){.out = pass->q,
+                                                 .in = pass->wide,
+                                                 .n_rows = count * own->heads.n_heads,
+                                                 .row_bytes = head_bytes,
+                                                 .in_stride = 2 * head_bytes});
+    device->ops->store_keys(
+        device,
+        &(op_store_keys){.q = queries ? pass->q : (backend_ref){0},
+                         .k = pass->k,
+                         .v = pass->v,
+                         .q_norm = weights->q_norm,
+                         .k_norm = weights->k_norm,
+                         .angles = spec->layers[layer].no_rope ? (backend_ref){0} : pass->angles,
+                         .rows = block_rows_from(pass, first),
+                         .n_rows = count,
+                         .first_page = block_first_page(pass, layer),
+                         .heads = spec->layers[layer].heads,
+                         .rotary_dim = spec->rope.dim,
+                         .epsilon = spec->epsilon,
+                         .q_scale = spec->attention_scale});
+}
+
+void block_store_keys(model_pass *pass, size_t layer)
+{
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE)
+        project_heads(pass, layer, first, size_min(DECODER_SLICE, pass->n_active - first), false);
+}
+
+/* A row's ancestors come before it, so their keys are stored by the time that its slice attends. */
+void block_attention(model_pass *pass, size_t layer)
+{
+    const layer_spec *own = &pass->decoder->spec.layers[layer];
+    const size_t dim = own->heads.head_dim;
+    backend *device = pass->device;
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
+        const size_t count = size_min(DECODER_SLICE, pass->n_active - first);
+        project_heads(pass, layer, first, count, true);
+        device->ops->attend(device, &(op_attend){.out = pass->mixed,
+                                                 .q = pass->q,
+                                                 .rows = block_rows_from(pass, first),
+                                                 .n_rows = count,
+                                                 .first_page = block_first_page(pass, layer),
+                                                 .heads = own->heads});
+        if (own->gated)
+            device->ops->gate(device, &(op_gate){.values = pass->mixed,
+                                                 .gates = pass_row(pass->wide, 1, dim),
+                                                 .n_rows = count * own->heads.n_heads,
+                                                 .width = dim,
+                                                 .gate_stride = 2 * dim});
+        block_project_output(pass, layer, pass->mixed, first, count);
+    }
+    block_add_normed_branch(pass, pass->decoder->layers[layer].attention_output_norm);
+}

@@ -1,0 +1,135 @@
+/* Latent attention, always in its absorbed form, and the indexer that picks its positions. */
+#include "model/blocks.h"
+
+#define INDEX_EPSILON 1e-6f /* no config has it */
+
+static backend_latent_rows slice_of(const model_pass *pass, size_t layer, size_t first)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    return (backend_latent_rows){
+        .rows = block_rows_from(pass, first),
+        .angles = pass->angles,
+        .n_rows = size_min(DECODER_SLICE, pass->n_active - first),
+        .first_page = block_first_page(pass, layer),
+        .latent = spec->latent,
+        .indexer = spec->indexer,
+        .lists = spec->layers[layer].index == INDEX_NONE ? (backend_ref){0} : pass->lists,
+    };
+}
+
+/* A matrix that the layer lacks has no rows, and is left out. */
+static void add_product(op_matmul *op, const backend_matrix *matrix, backend_ref out)
+{
+    if (matrix->rows) {
+        op->matrices[op->n_matrices] = *matrix;
+        op->out[op->n_matrices++] = out;
+    }
+}
+
+static void project_latents(model_pass *pass, size_t layer, size_t first, bool queries)
+{
+    const layer_weights *weights = &pass->decoder->layers[layer];
+    const latent_weights *own = &weights->latent;
+    const backend_latent_rows at = slice_of(pass, layer, first);
+    backend *device = pass->device;
+    block_norm(pass, weights->attention_norm, first, at.n_rows);
+    op_matmul products = {.in = pass->normed, .n_rows = at.n_rows, .scale = 1};
+    add_product(&products, &own->down, pass->v);
+    add_product(&products, &own->index_k, pass->index_k);
+    if (queries && own->q_down.rows)
+        add_product(&products, &own->q_down, pass->k);
+    else if (queries)
+        add_product(&products, &weights->q, pass->q);
+    if (queries)
+        add_product(&products, &own->index_weights, pass->index_weights);
+    device->ops->matmul(device, &products);
+    device->ops->store_latents(
+        device,
+        &(op_store_latents){.at = at,
+                            .latents = pass->v,
+                            .norm = own->norm,
+                            .index_keys = own->index_k.rows ? pass->index_k : (backend_ref){0},
+                            .index_norm = own->index_norm,
+                            .index_bias = own->index_bias,
+                            .epsilon = pass->decoder->spec.epsilon,
+                            .index_epsilon = INDEX_EPSILON});
+}
+
+void block_store_latents(model_pass *pass, size_t layer)
+{
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE)
+        project_latents(pass, layer, first, false);
+}
+
+/* From the bottleneck to the heads of attention, and to the indexer's. */
+static void expand_queries(model_pass *pass, const layer_weights *weights, size_t count)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    backend *device = pass->device;
+    device->ops->norm(device, &(op_norm){.out = pass->k,
+                                         .in = pass->k,
+                                         .weight = weights->latent.q_down_norm,
+                                         .n_rows = count,
+                                         .width = spec->query_rank,
+                                         .epsilon = spec->epsilon});
+    op_matmul products = {.in = pass->k, .n_rows = count, .scale = 1};
+    add_product(&products, &weights->q, pass->q);
+    add_product(&products, &weights->latent.index_q, pass->index_q);
+    device->ops->matmul(device, &products);
+}
+
+/* Takes each head's query into the latents' space. */
+static void absorb_keys(model_pass *pass, const latent_weights *own, size_t count)
+{
+    const backend_latent *shape = &pass->decoder->spec.latent;
+    const bool fused = own->kv.rows;
+    pass->device->ops->matmul_heads(
+        pass->device,
+        &(op_matmul_heads){.out = pass->wide,
+                           .in = pass->q,
+                           .n_rows = count,
+                           .n_heads = shape->n_heads,
+                           .in_stride = shape->plain_dim + shape->rotary_dim,
+                           .matrix = fused ? own->kv : own->keys,
+                           .row_stride = fused ? shape->plain_dim + shape->value_dim : shape->rank,
+                           .n_own = fused ? shape->plain_dim : shape->rank,
+                           .transposed = fused});
+}
+
+/* Takes each head's weighted latent out of it again. */
+static void expand_values(model_pass *pass, const latent_weights *own, size_t count)
+{
+    const backend_latent *shape = &pass->decoder->spec.latent;
+    const size_t key_rows = own->kv.rows ? shape->plain_dim : 0;
+    pass->device->ops->matmul_heads(pass->device,
+                                    &(op_matmul_heads){.out = pass->mixed,
+                                                       .in = pass->wide,
+                                                       .n_rows = count,
+                                                       .n_heads = shape->n_heads,
+                                                       .in_stride = shape->rank,
+                                                       .matrix = key_rows ? own->kv : own->values,
+                                                       .first_row = key_rows,
+                                                       .row_stride = key_rows + shape->value_dim,
+                                                       .n_own = shape->value_dim});
+}
+
+void block_latent_attention(model_pass *pass, size_t layer)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const layer_weights *weights = &pass->decoder->layers[layer];
+    backend *device = pass->device;
+    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
+        const backend_latent_rows at = slice_of(pass, layer, first);
+        project_latents(pass, layer, first, true);
+        if (spec->query_rank)
+            expand_queries(pass, weights, at.n_rows);
+        if (spec->layers[layer].index == INDEX_OWN)
+            device->ops->select_keys(device,
+                                     &(op_select_keys){at, pass->index_q, pass->index_weights});
+        absorb_keys(pass, &weights->latent, at.n_rows);
+        device->ops->attend_latents(
+            device, &(op_attend_latents){at, pass->wide, pass->q, spec->attention_scale});
+        expand_values(pass, &weights->latent, at.n_rows);
+        block_project_output(pass, layer, pass->mixed, first, at.n_rows);
+    }
+}

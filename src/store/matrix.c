@@ -1,0 +1,26 @@
+#include "store/matrix.h"
+
+static weir_status read_row(const store_matrix *matrix, size_t row, uint8_t *bytes, weir_error *why)
+{
+    const size_t row_bytes = format_bytes(matrix->format, matrix->columns);
+    return file_read(matrix->extent.file, matrix->extent.offset + row * row_bytes, row_bytes, bytes,
+                     why);
+}
+
+weir_status store_read_row(const store_matrix *matrix, size_t row, uint8_t *bytes, float *out,
+                           weir_error *why)
+{
+    STATUS_TRY(read_row(matrix, row, bytes, why));
+    format_decode(matrix->format, bytes, matrix->columns, out);
+    const store_matrix plane = store_scale_plane(matrix);
+    if (!plane.format)
+        return WEIR_OK;
+    STATUS_TRY(read_row(&plane, row, bytes, why));
+    for (size_t block = 0, i = 0; block < plane.columns; block++) {
+        float scale;
+        format_decode(plane.format, bytes + format_bytes(plane.format, block), 1, &scale);
+        for (; i < size_min((block + 1) * matrix->scales.block_columns, matrix->columns); i++)
+            out[i] *= scale;
+    }
+    return WEIR_OK;
+}
