@@ -2,7 +2,8 @@
 """Regenerate the model, block and real-model fixtures under tests/fixtures.
 
     pip install -r scripts/requirements.txt
-    scripts/make_fixtures.py [--real]
+    scripts/make_fixtures.py --llama-cpp CHECKOUT [NAME...]
+    scripts/make_fixtures.py --real
 
 Weights are seeded by the fixture's name, so a new fixture leaves the others unchanged. Reference
 logits can differ in their last bits from one processor to another.
@@ -17,16 +18,26 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from fixtures import blocks, catalogue, gguf_file, hub_folder, real, reference, vocabulary, weights
+from fixtures import (
+    blocks,
+    catalogue,
+    converter,
+    gguf_file,
+    hub_folder,
+    real,
+    reference,
+    vocabulary,
+    weights,
+)
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 
 
-def write_model(folder: Path, model: catalogue.Model) -> None:
+def write_model(folder: Path, model: catalogue.Model, llama_cpp: Path) -> None:
     """Write one model's checkpoints, its token ids and the logits that transformers gives."""
     rng = np.random.default_rng(list(model.name.encode()))
     tensors = weights.draw(model, rng)
-    tokenizer = vocabulary.train(model.pre_tokenizer)
+    tokenizer = vocabulary.train(model.config["model_type"], model.pre_tokenizer)
 
     if not model.quantised:
         hub_folder.write(folder, model, tensors, tokenizer)
@@ -37,10 +48,13 @@ def write_model(folder: Path, model: catalogue.Model) -> None:
         np.save(folder / "logits.npy", reference.logits(network, ids))
     (folder / "ids.json").write_text(json.dumps(ids) + "\n")
 
-    if model.gguf_parts:
-        (folder / "gguf").mkdir()
-        config = network.config.to_dict()
-        gguf_file.write(folder / "gguf" / "model.gguf", model, config, tensors, tokenizer)
+    if not model.has_gguf:
+        return
+    path = emptied(folder / "gguf") / "model.gguf"
+    if model.converted:
+        converter.convert(llama_cpp, folder, path, model)
+    else:
+        gguf_file.write(path, model, network.config.to_dict(), tensors, tokenizer)
 
 
 def emptied(folder: Path) -> Path:
@@ -61,7 +75,24 @@ def main() -> None:
         action="store_true",
         help="write the trained models' references instead (downloads 3 GB, needs 9 GB of memory)",
     )
+    parser.add_argument(
+        "--llama-cpp",
+        type=Path,
+        metavar="CHECKOUT",
+        help="llama.cpp's source, whose converter writes the GGUF files; it need not be built",
+    )
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="a model, or 'blocks' (default: all of them)"
+    )
     args = parser.parse_args()
+    known = ["blocks", *(model.name for model in catalogue.MODELS)]
+    names = args.names or known
+    if unknown := sorted(set(names) - set(known)):
+        parser.error(f"no fixture is called {unknown[0]}; there are {', '.join(known)}")
+    models = [model for model in catalogue.MODELS if model.name in names]
+    converts = not args.real and any(model.has_gguf and model.converted for model in models)
+    if converts and not (args.llama_cpp and (args.llama_cpp / "convert_hf_to_gguf.py").is_file()):
+        parser.error("--llama-cpp must name a checkout that has convert_hf_to_gguf.py")
 
     # One thread keeps the order of sums independent of the number of cores.
     torch.set_num_threads(1)
@@ -74,10 +105,11 @@ def main() -> None:
             real.write(FIXTURES / "real", name)
         return
 
-    blocks.write_samples(emptied(FIXTURES / "blocks"))
-    for model in catalogue.MODELS:
+    if "blocks" in names:
+        blocks.write_samples(emptied(FIXTURES / "blocks"))
+    for model in models:
         print(model.name, flush=True)
-        write_model(emptied(FIXTURES / "models" / model.name), model)
+        write_model(emptied(FIXTURES / "models" / model.name), model, args.llama_cpp)
 
 
 if __name__ == "__main__":

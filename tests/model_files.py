@@ -6,6 +6,8 @@ import struct
 from pathlib import Path
 
 MODELS = Path(__file__).parent / "fixtures" / "models"
+# Those with latent attention that come in both file types.
+LATENT_MODELS = ["deepseek-v3-moe", "deepseek-v32-moe", "glm-moe", "glm4-moe-lite", "kimi-k2-moe"]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
@@ -33,8 +35,14 @@ def read_safetensors(path):
     return {n: (t["dtype"], t["shape"], body[slice(*t["data_offsets"])]) for n, t in header.items()}
 
 
-def write_safetensors(path, tensors):
-    header, at = {}, 0
+def read_metadata(path):
+    with path.open("rb") as file:
+        (length,) = struct.unpack("<Q", file.read(8))
+        return json.loads(file.read(length))["__metadata__"]
+
+
+def write_safetensors(path, tensors, metadata=None):
+    header, at = {"__metadata__": metadata} if metadata else {}, 0
     for name, (dtype, shape, data) in tensors.items():
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [at, at + len(data)]}
         at += len(data)

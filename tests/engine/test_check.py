@@ -3,16 +3,8 @@
 import json
 
 import pytest
+from model.logits import assert_exact
 from model_files import GRANITE_MOE, MODELS, SMOL, all_models
-
-
-def assert_exact(result):
-    ran = {arm["name"]: arm for arm in result["arms"] if "skipped" not in arm}
-    assert {"token-by-token", "odd-chunks", "one-thread", "tier-portable"} <= set(ran)
-    for arm in ran.values():
-        assert (arm["differing_logits"], arm["max_relative_gap"], arm["argmax_flips"]) == (0, 0, 0)
-    assert result["ok"]
-    return ran
 
 
 @pytest.mark.parametrize("precision", ["fast", "f32"])

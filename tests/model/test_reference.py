@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from model.logits import assert_close, f32_logits
+from model_files import LATENT_MODELS
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 MODELS = FIXTURES / "models"
-
-TOLERANCE = 1e-4  # relative to the largest logit
 
 SAFETENSORS = {path.parent.name: path.parent for path in sorted(MODELS.glob("*/config.json"))}
 GGUF = {
@@ -22,26 +22,11 @@ CHECKPOINTS = [
     for name, path in paths.items()
 ]
 # GGUF stores the llama3 scaling as rounded factors, where config.json gives their formula. Its
-# Qwen3.5 files order the value heads, and so the terms of a sum, differently.
-SAME_IN_BOTH = sorted((SAFETENSORS.keys() & GGUF.keys()) - {"llama3-rope", "qwen35", "qwen35-moe"})
-
-
-def f32_logits(weir, model, ids_file, folder):
-    output = folder / "logits.npy"
-    weir("score", model, "--ids", ids_file, "--logits", output, "--precision", "f32", "--json")
-    logits = np.load(output)
-    assert logits.dtype == np.float32
-    return logits
-
-
-def assert_close(logits, expected, largest):
-    assert logits.shape == expected.shape
-    gaps = np.abs(logits - expected).max(axis=1) / largest
-    wrong = np.flatnonzero(~(gaps <= TOLERANCE))  # a NaN is wrong too
-    assert wrong.size == 0, (
-        f"{wrong.size} of {len(gaps)} positions differ, from position {wrong[0]} on, "
-        f"by up to {gaps.max():.2e} of the largest logit"
-    )
+# Qwen3.5 files order the value heads, and so the terms of a sum, differently. So does its
+# transposed attn_k_b: test_gguf_layouts.py undoes that, and then compares the bits.
+SAME_IN_BOTH = sorted(
+    (SAFETENSORS.keys() & GGUF.keys()) - {"llama3-rope", "qwen35", "qwen35-moe", *LATENT_MODELS}
+)
 
 
 def test_every_fixture_has_a_checkpoint():
@@ -50,9 +35,8 @@ def test_every_fixture_has_a_checkpoint():
 
 @pytest.mark.parametrize(("name", "checkpoint"), CHECKPOINTS)
 def test_logits_match_transformers(weir, tmp_path, name, checkpoint):
-    expected = np.load(MODELS / name / "logits.npy")
-    logits = f32_logits(weir, checkpoint, MODELS / name / "ids.json", tmp_path)
-    assert_close(logits, expected, np.abs(expected).max())
+    ids = json.loads((MODELS / name / "ids.json").read_text())
+    assert_close(f32_logits(weir, checkpoint, ids, tmp_path), np.load(MODELS / name / "logits.npy"))
 
 
 @pytest.mark.parametrize("precision", ["f32", "fast"])
@@ -72,10 +56,8 @@ def test_trained_model_matches_transformers(weir, tmp_path, path):
     with np.load(path) as file:
         reference = dict(file)
     print(f"The reference is of {reference['model']} at commit {reference['commit']}.")
-    ids_file = tmp_path / "ids.json"
-    ids_file.write_text(json.dumps(reference["ids"].tolist()))
 
-    logits = f32_logits(weir, reference["model"].item(), ids_file, tmp_path)
+    logits = f32_logits(weir, reference["model"].item(), reference["ids"].tolist(), tmp_path)
 
     assert_close(logits[:, reference["columns"]], reference["logits"], reference["largest"])
     # No column outside the stored ones may beat the reference's best by more than rounding.

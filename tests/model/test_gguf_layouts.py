@@ -1,0 +1,110 @@
+"""GGUF files in circulation that today's converter would not write, made by editing fixtures."""
+
+import json
+
+import gguf
+import numpy as np
+import pytest
+from model.logits import TOLERANCE, assert_close, f32_logits
+from model_files import LATENT_MODELS, MODELS
+
+GLM = "quantised-glm-moe"  # whose indexers lie as GLM-5.2's first eight do
+GLM_FULL_LAYERS = (0, 1, 2, 6)
+
+
+def read_gguf(name):
+    """Gives a fixture's key -> (value, types) and name -> (rows, format)."""
+    reader = gguf.GGUFReader(MODELS / name / "gguf" / "model.gguf")
+    keys = {
+        k: (f.contents(), f.types) for k, f in reader.fields.items() if not k.startswith("GGUF")
+    }
+    return keys, {tensor.name: (tensor.data, tensor.tensor_type) for tensor in reader.tensors}
+
+
+def count(value):
+    return value, [gguf.GGUFValueType.UINT32]
+
+
+def run_edited(weir, tmp_path, name, keys, tensors):
+    """Gives the edited file's logits, and the fixture's reference."""
+    path = tmp_path / "model.gguf"
+    writer = gguf.GGUFWriter(path, keys["general.architecture"][0])
+    for key, (value, types) in keys.items():
+        if key != "general.architecture":
+            writer.add_key_value(key, value, *types)
+    for tensor, (rows, kind) in tensors.items():
+        writer.add_tensor(tensor, np.ascontiguousarray(rows), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    ids = json.loads((MODELS / name / "ids.json").read_text())
+    return f32_logits(weir, path, ids, tmp_path), np.load(MODELS / name / "logits.npy")
+
+
+def unsloth_glm(context):
+    """No indexer.types, and in each shared layer a copy of the indexer below it."""
+    keys, tensors = read_gguf(GLM)
+    del keys["glm-dsa.attention.indexer.types"]
+    keys["glm-dsa.context_length"] = count(context)
+    parts = [name.removeprefix("blk.0.") for name in tensors if name.startswith("blk.0.indexer.")]
+    for layer in range(keys["glm-dsa.block_count"][0]):
+        full = max(full for full in GLM_FULL_LAYERS if full <= layer)
+        tensors |= {f"blk.{layer}.{part}": tensors[f"blk.{full}.{part}"] for part in parts}
+    return keys, tensors
+
+
+def test_unsloths_glm_5_2_shares_indexers(weir, tmp_path):
+    assert_close(*run_edited(weir, tmp_path, GLM, *unsloth_glm(1_048_576)))
+
+
+def test_unsloths_glm_5_1_runs_every_indexer(weir, tmp_path):
+    keys, tensors = unsloth_glm(202_752)
+    logits, shared = run_edited(weir, tmp_path, GLM, keys, tensors)
+    top_k = keys["glm-dsa.attention.indexer.top_k"][0]
+    assert_close(logits[:top_k], shared[:top_k])
+    assert np.abs(logits - shared).max() > 100 * TOLERANCE * np.abs(shared).max()
+
+    flags = [gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.BOOL]
+    keys["glm-dsa.attention.indexer.types"] = [True] * keys["glm-dsa.block_count"][0], flags
+    np.testing.assert_array_equal(logits, run_edited(weir, tmp_path, GLM, keys, tensors)[0])
+
+
+@pytest.mark.parametrize("counted", [True, False])
+def test_glm_without_its_mtp_block(weir, tmp_path, counted):
+    keys, tensors = read_gguf("glm-moe")
+    last = keys["glm-dsa.block_count"][0] - 1
+    trunk = {name: t for name, t in tensors.items() if not name.startswith(f"blk.{last}.")}
+    assert len(trunk) < len(tensors)
+    if not counted:
+        keys["glm-dsa.block_count"] = count(last)
+        del keys["glm-dsa.nextn_predict_layers"]
+    assert_close(*run_edited(weir, tmp_path, "glm-moe", keys, trunk))
+
+
+def join_kv_b(tensors):
+    """Turns each attn_k_b and attn_v_b back into the one matrix that safetensors has."""
+    kind = gguf.GGMLQuantizationType.BF16
+    for name in [name for name in tensors if "attn_k_b" in name]:
+        k_b, v_b = (gguf.dequantize(*tensors.pop(name.replace("k_b", b))) for b in ("k_b", "v_b"))
+        joined = np.concatenate([k_b.swapaxes(1, 2), v_b], axis=1).reshape(-1, v_b.shape[-1])
+        tensors[name.replace("k_b", "kv_b")] = gguf.quantize(joined, kind), kind
+    return tensors
+
+
+def test_old_deepseek_with_an_unsplit_kv_b(weir, tmp_path):
+    """Such a file has no _mla keys, and describes the expanded heads in the ordinary ones."""
+    name, attention = "deepseek-v3-moe", "deepseek2.attention."
+    keys, tensors = read_gguf(name)
+    for key in ("key_length", "value_length"):
+        keys[attention + key] = keys.pop(f"{attention}{key}_mla")
+    keys[f"{attention}head_count_kv"] = keys[f"{attention}head_count"]
+    assert_close(*run_edited(weir, tmp_path, name, keys, join_kv_b(tensors)))
+
+
+@pytest.mark.parametrize("name", LATENT_MODELS)
+def test_an_unsplit_kv_b_gives_the_bits_of_safetensors(weir, tmp_path, name):
+    keys, tensors = read_gguf(name)
+    logits, _ = run_edited(weir, tmp_path, name, keys, join_kv_b(tensors))
+    ids = json.loads((MODELS / name / "ids.json").read_text())
+    np.testing.assert_array_equal(logits, f32_logits(weir, MODELS / name, ids, tmp_path))
