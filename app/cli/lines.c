@@ -60,6 +60,8 @@ static const char *next_line(line_reader *reader, bool first, size_t *length)
     }
     int count;
     el_set(reader->editor, EL_PROMPT, first ? first_prompt : later_prompt);
+    /* libedit would show the prompt first, and lose a Ctrl-D typed before it takes the terminal. */
+    el_set(reader->editor, EL_PREP_TERM, 1);
     const char *line = el_gets(reader->editor, &count);
     *length = line ? strlen(line) : 0;
     return line;
