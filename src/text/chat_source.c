@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "text/chat_builtin.h"
+
 static const struct {
     const char *name, *gguf_key;
 } special_tokens[] = {
@@ -170,6 +172,9 @@ weir_status chat_source_read(chat_source *out, mem_budget *budget, const checkpo
         return status_no_memory(why, "the special tokens");
     STATUS_TRY(source->kind == CHECKPOINT_GGUF ? read_gguf(out, budget, source, why)
                                                : read_folder(out, budget, source, why));
+    const char *builtin = has_any(out) ? NULL : chat_builtin_template(source);
+    if (builtin)
+        compile_text(&out->standard, budget, builtin, strlen(builtin), source->path);
     if (out->standard.status == WEIR_NO_MEMORY || out->tool_use.status == WEIR_NO_MEMORY)
         return status_no_memory(why, "the chat template");
     if (!is_found(&out->standard))
