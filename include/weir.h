@@ -50,6 +50,9 @@ WEIR_API void weir_tokenizer_close(weir_tokenizer *tokenizer);
 enum {
     WEIR_ADD_SPECIAL = 1,   /* add the model's own prefix and suffix tokens */
     WEIR_PARSE_SPECIAL = 2, /* text that spells a control token becomes that token */
+    /* The ids start a sequence, so they get the opening that the model was trained with but its
+     * tokenizer leaves out, such as GLM's [gMASK]<sop>. One in the text is not repeated. */
+    WEIR_START_SEQUENCE = 4,
 };
 
 /* Turns UTF-8 text into ids. Release *tokens with weir_free. */

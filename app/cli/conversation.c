@@ -4,18 +4,7 @@
 
 #include "base/size.h"
 #include "cli/input.h"
-
-/* Templates name this setting in several ways, and ignore the names that they do not know. */
-static json_object *thinking_settings(const char *level)
-{
-    const bool on = strcmp(level, "off") != 0;
-    json_object *settings = json_object_new_object();
-    json_object_object_add(settings, "enable_thinking", json_object_new_boolean(on));
-    json_object_object_add(settings, "thinking", json_object_new_boolean(on));
-    if (on)
-        json_object_object_add(settings, "reasoning_effort", json_object_new_string(level));
-    return settings;
-}
+#include "cli/thinking.h"
 
 json_object *conversation_new(const cli_args *args)
 {
@@ -39,6 +28,8 @@ void conversation_add(json_object *request, const char *role, const char *text, 
     json_object_object_add(message, "role", json_object_new_string(role));
     json_object_object_add(message, "content",
                            json_object_new_string_len(text ? text : "", (int)length));
+    if (strcmp(role, "assistant") == 0)
+        thinking_separate(message);
     json_object_array_add(conversation_messages(request), message);
 }
 
@@ -49,9 +40,10 @@ weir_status conversation_tokenizer(const cli_args *args, const loaded_model *loa
     return input_apply_template(args, *out, why);
 }
 
-static weir_status tokenize_request(weir_tokenizer *tokenizer, json_object *request,
-                                    int32_t **tokens, size_t *n_tokens, weir_error *why)
+weir_status conversation_tokenize(weir_tokenizer *tokenizer, json_object *request, int32_t **tokens,
+                                  size_t *n_tokens, weir_error *why)
 {
+    thinking_fit_effort(tokenizer, json_member(request, "chat_template_kwargs"));
     const char *text = json_object_to_json_string_ext(request, JSON_C_TO_STRING_PLAIN);
     if (!text)
         return status_no_memory(why, "the conversation");
@@ -60,20 +52,6 @@ static weir_status tokenize_request(weir_tokenizer *tokenizer, json_object *requ
         return status_fail(why, WEIR_BAD_ARGUMENT,
                            "the chat template wrote nothing; give another with --template");
     return WEIR_OK;
-}
-
-weir_status conversation_tokenize(weir_tokenizer *tokenizer, json_object *request, int32_t **tokens,
-                                  size_t *n_tokens, weir_error *why)
-{
-    const weir_status status = tokenize_request(tokenizer, request, tokens, n_tokens, why);
-    json_object *settings = json_member(request, "chat_template_kwargs");
-    if (status == WEIR_OK || *tokens ||
-        strcmp(json_text(settings, "reasoning_effort", ""), "high") != 0)
-        return status;
-    /* Some templates call their highest effort xhigh, and refuse high. */
-    json_object_object_add(settings, "reasoning_effort", json_object_new_string("xhigh"));
-    return tokenize_request(tokenizer, request, tokens, n_tokens, NULL) == WEIR_OK ? WEIR_OK
-                                                                                   : status;
 }
 
 typedef struct {
@@ -97,6 +75,9 @@ weir_status conversation_reply(const cli_args *args, loaded_model *loaded, const
     weir_generation generation = args->generation;
     generation.on_text = take_text;
     generation.context = &target;
+    /* Some templates have no switch, and always open the reasoning. */
+    if (args->think && strcmp(args->think, "off") == 0 && generation.think_budget < 0)
+        generation.think_budget = 0;
     weir_reply *reply = &out->reply;
     *reply = (weir_reply)WEIR_REPLY_INIT;
     const weir_status status =

@@ -74,7 +74,7 @@ weir_status loaded_read_tokens(const cli_args *args, const char *path, const cha
 {
     if (args->ids_file)
         return input_read_ids(args->ids_file, tokens, n_tokens, why);
-    const unsigned flags = WEIR_ADD_SPECIAL | WEIR_PARSE_SPECIAL;
+    const unsigned flags = WEIR_ADD_SPECIAL | WEIR_PARSE_SPECIAL | WEIR_START_SEQUENCE;
     weir_tokenizer *tokenizer;
     STATUS_TRY(weir_tokenizer_open(path, &tokenizer, why));
     const weir_status status =

@@ -49,7 +49,8 @@ static weir_status tokenize_prompt(const cli_args *args, const loaded_model *loa
     STATUS_TRY(conversation_tokenizer(args, loaded, &tokenizer, why));
     if (args->raw)
         return weir_tokenize(tokenizer, text->bytes, text->length,
-                             WEIR_ADD_SPECIAL | WEIR_PARSE_SPECIAL, tokens, n_tokens, why);
+                             WEIR_ADD_SPECIAL | WEIR_PARSE_SPECIAL | WEIR_START_SEQUENCE, tokens,
+                             n_tokens, why);
     json_object *request = conversation_new(args);
     conversation_add(request, "user", text->bytes, text->length);
     const weir_status status = conversation_tokenize(tokenizer, request, tokens, n_tokens, why);

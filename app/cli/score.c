@@ -18,6 +18,7 @@ typedef struct {
     const cli_args *args;
     int32_t *tokens;
     size_t n_tokens, vocabulary, window;
+    size_t n_opening; /* the first tokens, if the model needs them at the start of any sequence */
     loaded_model own, other; /* other.model is NULL unless --against names a model */
     npy_file saved, against;
     float *other_rows; /* [COMPARED_ROWS or 1][vocabulary] */
@@ -44,34 +45,59 @@ static bool take_row(void *context, size_t index, const float *logits)
         s->status = npy_read_row(&s->against, s->other_rows, &s->why);
     if (s->status == WEIR_OK && s->saved.stream)
         s->status = npy_write_row(&s->saved, logits, &s->why);
+    const bool scored = next >= s->n_opening && next < s->n_tokens;
     if (s->status == WEIR_OK)
-        s->status =
-            tally_add(s->tally, logits, other, next < s->n_tokens ? s->tokens[next] : -1, &s->why);
+        s->status = tally_add(s->tally, logits, other, scored ? s->tokens[next] : -1, &s->why);
     progress_update(&s->own.bar, "Scoring", (double)next / (double)s->n_tokens, "");
     return s->status == WEIR_OK;
 }
 
-/* Each window starts from an empty sequence. Its last logits score the next window's first token.
- */
+/* Leaves only the opening, which must be computed again where the state cannot go back to it. */
+static weir_status start_window(const scorer *s, weir_sequence *sequence, weir_error *why)
+{
+    const size_t held = weir_sequence_rewind(sequence, s->n_opening);
+    if (held == s->n_opening)
+        return WEIR_OK;
+    return weir_evaluate(sequence, s->tokens + held, s->n_opening - held, 0, NULL, NULL, why);
+}
+
+/* Each window is a sequence of its own. Its last logits score the next window's first token. */
 static weir_status score_windows(scorer *s, weir_error *why)
 {
     const size_t step = s->other.model ? COMPARED_ROWS : s->window;
     for (size_t count; s->first < s->n_tokens; s->first += count) {
-        const size_t position = s->first % s->window;
+        if (weir_sequence_length(s->own.sequence) == s->window) {
+            STATUS_TRY(start_window(s, s->own.sequence, why));
+            if (s->other.model)
+                STATUS_TRY(start_window(s, s->other.sequence, why));
+        }
+        const size_t position = weir_sequence_length(s->own.sequence);
         const int32_t *tokens = s->tokens + s->first;
         count = size_min(step, size_min(s->window - position, s->n_tokens - s->first));
-        if (s->other.model) {
-            weir_sequence_rewind(s->other.sequence, position);
+        if (s->other.model)
             STATUS_TRY(
                 weir_evaluate(s->other.sequence, tokens, count, count, keep_other_row, s, why));
-        }
-        weir_sequence_rewind(s->own.sequence, position);
         const weir_status status =
             weir_evaluate(s->own.sequence, tokens, count, count, take_row, s, why);
         if (status != WEIR_OK)
             return s->status ? status_fail(why, s->status, "%s", s->why.message) : status;
     }
     return s->saved.stream ? npy_commit(&s->saved, why) : WEIR_OK;
+}
+
+static weir_status measure_opening(scorer *s, weir_error *why)
+{
+    weir_tokenizer *tokenizer;
+    int32_t *opening;
+    STATUS_TRY(weir_model_tokenizer(s->own.model, &tokenizer, why));
+    STATUS_TRY(weir_tokenize(tokenizer, "", 0, WEIR_START_SEQUENCE, &opening, &s->n_opening, why));
+    weir_free(opening);
+    if (s->window <= s->n_opening)
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "%s: a window of %zu tokens holds only the model's opening; give some "
+                           "text, and a --context of more than %zu",
+                           input_name(s->args->text_file), s->window, s->n_opening);
+    return WEIR_OK;
 }
 
 static weir_status read_tokens(scorer *s, const char *path, weir_error *why)
@@ -160,6 +186,8 @@ static weir_status score(scorer *s, weir_error *why)
     s->own.quiet = s->other.quiet = true;
     STATUS_TRY(args->against && !against_file ? open_both(s, path.text, options, why)
                                               : loaded_open(&s->own, path.text, options, why));
+    if (args->text_file)
+        STATUS_TRY(measure_opening(s, why));
     return score_windows(s, why);
 }
 

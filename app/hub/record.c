@@ -81,10 +81,11 @@ static weir_status add_present_file(void *context, const char *name, weir_error 
 
 static weir_status infer_listing(const hub_cache *cache, hub_listing *out, weir_error *why)
 {
-    static const char *const expected[] = {"config.json", "tokenizer.json",
-                                           "tokenizer_config.json"};
     snapshot_reader reader = {cache, out};
     STATUS_TRY(disk_walk(cache_snapshot(cache).text, add_present_file, &reader, why));
+    const char *const expected[] = {"config.json", "tokenizer_config.json",
+                                    listing_find(out, "tiktoken.model") ? "tiktoken.model"
+                                                                        : "tokenizer.json"};
     /* huggingface_hub leaves an empty file here for each name that the hub does not have. */
     const file_path absent =
         file_join(file_join(cache->folder.text, ".no_exist").text, cache->commit.hex);

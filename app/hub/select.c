@@ -9,14 +9,9 @@
 static const char index_name[] = "model.safetensors.index.json";
 
 static const char *const settings_files[] = {
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/tool_use.jinja",
+    "config.json",         "generation_config.json", "tokenizer.json",
+    "tiktoken.model",      "tokenizer_config.json",  "special_tokens_map.json",
+    "chat_template.jinja", "chat_template.json",     "additional_chat_templates/tool_use.jinja",
 };
 
 static bool want(hub_listing *listing, const char *name)
@@ -124,7 +119,7 @@ weir_status select_files(const hub_cache *cache, hub_listing *listing, const cha
     for (size_t i = 0; i < COUNT_OF(settings_files); i++)
         want(listing, settings_files[i]);
     if (need == HUB_TOKENIZER)
-        return listing_find(listing, "tokenizer.json")
+        return listing_find(listing, "tokenizer.json") || listing_find(listing, "tiktoken.model")
                    ? WEIR_OK
                    : status_fail(why, WEIR_UNSUPPORTED,
                                  "has no tokenizer.json and no GGUF model; name a repository "

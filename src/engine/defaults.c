@@ -1,5 +1,55 @@
 #include "engine/defaults.h"
 
+#include <string.h>
+
+#include "base/size.h"
+
+enum { MAX_NAMES = 6 };
+
+/* What a publisher recommends. Converted files often lose generation_config.json, and a reasoning
+ * model that is decoded greedily falls into loops. */
+typedef struct {
+    const char *names[MAX_NAMES]; /* model types, and GGUF pre-tokenizers or architectures */
+    float temperature, top_p;
+    int32_t top_k;
+} family_sampling;
+
+static const family_sampling families[] = {
+    {{"glm_moe_dsa", "glm4_moe_lite", "glm-dsa", "glm4"}, 1, 0.95f, 0},
+    {{"kimi_k2", "kimi-k2"}, 0.6f, 1, 0},
+    {{"deepseek_v3", "deepseek2"}, 0.6f, 0.95f, 0},
+    {{"deepseek_v32", "deepseek32"}, 1, 0.95f, 0},
+    {{"kolibri1", "kolibri"}, 1, 0.97f, 128},
+    {{"qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text", "qwen35", "qwen35moe"},
+     1,
+     0.95f,
+     20},
+};
+
+static const family_sampling greedy = {.top_p = 1};
+
+static const family_sampling *find_named(const char *name, const family_sampling *fallback)
+{
+    for (const family_sampling *row = families; row < families + COUNT_OF(families); row++)
+        for (size_t i = 0; i < MAX_NAMES && row->names[i]; i++)
+            if (strcmp(row->names[i], name) == 0)
+                return row;
+    return fallback;
+}
+
+static const family_sampling *find_family(const checkpoint *source)
+{
+    const json_object *metadata = source->metadata;
+    if (source->kind != CHECKPOINT_GGUF)
+        return find_named(json_text(metadata, "model_type", ""), &greedy);
+    const char *architecture = json_text(metadata, "general.architecture", "");
+    const family_sampling *family = find_named(architecture, &greedy);
+    /* Kimi-K2 and GLM-4.7-Flash are filed under DeepSeek's architecture. */
+    if (strcmp(architecture, "deepseek2") == 0)
+        return find_named(json_text(metadata, "tokenizer.ggml.pre", ""), family);
+    return family;
+}
+
 static void add_end_tokens(generation_defaults *out, json_object *ids)
 {
     const bool is_list = json_object_is_type(ids, json_type_array);
@@ -19,11 +69,13 @@ static int32_t read_top_k(const json_object *settings, const char *key, int32_t 
 weir_status defaults_read(const checkpoint *source, generation_defaults *out, weir_error *why)
 {
     const json_object *metadata = source->metadata;
+    const family_sampling *family = find_family(source);
     if (source->kind == CHECKPOINT_GGUF) {
         *out = (generation_defaults){
-            .temperature = (float)json_number(metadata, "general.sampling.temp", 0),
-            .top_k = read_top_k(metadata, "general.sampling.top_k", 0),
-            .top_p = (float)json_number(metadata, "general.sampling.top_p", 1),
+            .temperature =
+                (float)json_number(metadata, "general.sampling.temp", family->temperature),
+            .top_k = read_top_k(metadata, "general.sampling.top_k", family->top_k),
+            .top_p = (float)json_number(metadata, "general.sampling.top_p", family->top_p),
             .min_p = (float)json_number(metadata, "general.sampling.min_p", 0),
             .repetition_penalty =
                 (float)json_number(metadata, "general.sampling.penalty_repeat", 1),
@@ -33,11 +85,16 @@ weir_status defaults_read(const checkpoint *source, generation_defaults *out, we
     }
     json_object *file;
     STATUS_TRY(checkpoint_read_json(source, "generation_config.json", &file, why));
-    const bool samples = json_flag(file, "do_sample", json_member(file, "temperature") != NULL);
+    const bool known = family != &greedy;
+    const bool samples = json_flag(file, "do_sample", known || json_member(file, "temperature"));
+    /* Without a family, what the file leaves out is as transformers has it. */
+    const family_sampling usual =
+        known ? *family
+              : (family_sampling){.temperature = 1, .top_p = 1, .top_k = samples ? 50 : 0};
     *out = (generation_defaults){
-        .temperature = samples ? (float)json_number(file, "temperature", 1) : 0,
-        .top_k = read_top_k(file, "top_k", samples ? 50 : 0), /* as transformers has it */
-        .top_p = (float)json_number(file, "top_p", 1),
+        .temperature = samples ? (float)json_number(file, "temperature", usual.temperature) : 0,
+        .top_k = read_top_k(file, "top_k", usual.top_k),
+        .top_p = (float)json_number(file, "top_p", usual.top_p),
         .min_p = (float)json_number(file, "min_p", 0),
         .repetition_penalty = (float)json_number(file, "repetition_penalty", 1),
     };

@@ -12,7 +12,7 @@ typedef struct {
     size_t n_end_tokens;
 } generation_defaults;
 
-/* A model that states nothing is greedy. */
+/* What the files leave out is the family's recommendation. With neither, a model is greedy. */
 weir_status defaults_read(const checkpoint *source, generation_defaults *out, weir_error *why);
 
 /* Replaces each negative value by the model's, and refuses one that is out of range. */

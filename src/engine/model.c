@@ -155,7 +155,8 @@ static weir_status load(weir_model *model, weir_error *why)
                               .progress_context = model->progress_context};
     STATUS_TRY(decoder_load(model->decoder, &loader, why));
     STATUS_TRY(pass_open(&model->pass, model->decoder, why));
-    return sampler_init(&model->sampler, &model->budget, model->decoder->spec.vocabulary, why);
+    return sampler_init(&model->sampler, &model->budget, model->decoder->spec.vocabulary,
+                        model->text ? model->text->vocabulary : NULL, why);
 }
 
 /* A model that has a plan, but no weights yet. */

@@ -1,18 +1,43 @@
 #include "engine/sampler.h"
 
+#include <float.h>
+
 #include "base/float_mode.h"
 #include "base/maths.h"
 #include "format/scalar.h"
 
 size_t sampler_bytes(size_t vocabulary)
 {
-    return mem_cost(vocabulary * sizeof(float)) + mem_cost(vocabulary * sizeof(sampler_candidate));
+    return mem_cost(vocabulary * sizeof(float)) + mem_cost(vocabulary * sizeof(sampler_candidate)) +
+           mem_cost(vocabulary * sizeof(bool));
+}
+
+static weir_status find_padding(token_sampler *sampler, mem_budget *budget,
+                                const text_tokenizer *tokenizer, weir_error *why)
+{
+    size_t n_tokens = 0;
+    for (size_t id = 0; id < sampler->vocabulary; id++) {
+        if (tokenizer_has(tokenizer, (int32_t)id)) {
+            sampler->n_drawable = id + 1;
+            n_tokens++;
+        }
+    }
+    if (n_tokens == 0 || n_tokens == sampler->n_drawable)
+        return WEIR_OK;
+    sampler->is_gap = mem_alloc(budget, sampler->n_drawable, sizeof *sampler->is_gap);
+    if (!sampler->is_gap)
+        return status_no_memory(why, "sampling");
+    for (size_t id = 0; id < sampler->n_drawable; id++)
+        sampler->is_gap[id] = !tokenizer_has(tokenizer, (int32_t)id);
+    return WEIR_OK;
 }
 
 weir_status sampler_init(token_sampler *sampler, mem_budget *budget, size_t vocabulary,
-                         weir_error *why)
+                         const text_tokenizer *tokenizer, weir_error *why)
 {
-    sampler->vocabulary = vocabulary;
+    sampler->vocabulary = sampler->n_drawable = vocabulary;
+    if (tokenizer)
+        STATUS_TRY(find_padding(sampler, budget, tokenizer, why));
     sampler->logits = mem_alloc(budget, vocabulary, sizeof *sampler->logits);
     sampler->candidates = mem_alloc(budget, vocabulary, sizeof *sampler->candidates);
     return sampler->logits && sampler->candidates ? WEIR_OK : status_no_memory(why, "sampling");
@@ -20,6 +45,7 @@ weir_status sampler_init(token_sampler *sampler, mem_budget *budget, size_t voca
 
 void sampler_free(token_sampler *sampler)
 {
+    mem_free(sampler->is_gap);
     mem_free(sampler->logits);
     mem_free(sampler->candidates);
 }
@@ -54,6 +80,16 @@ static const float *penalise(token_sampler *sampler, const sampler_request *requ
     for (size_t i = request->n_prompt; i < request->n_tokens; i++)
         out[request->tokens[i]] -= settings->frequency_penalty;
     return out;
+}
+
+/* The lowest finite logit gives a weight of 0. `logits` may be the sampler's own. */
+static const float *close_gaps(token_sampler *sampler, const float *logits)
+{
+    if (!sampler->is_gap)
+        return logits;
+    for (size_t i = 0; i < sampler->n_drawable; i++)
+        sampler->logits[i] = sampler->is_gap[i] ? -FLT_MAX : logits[i];
+    return sampler->logits;
 }
 
 static bool likelier(sampler_candidate a, sampler_candidate b)
@@ -97,9 +133,9 @@ static void keep_top_k(token_sampler *sampler, const float *logits, size_t k)
     sampler_candidate *heap = sampler->candidates;
     for (size_t i = 0; i < k; i++)
         heap[i] = (sampler_candidate){logits[i], (int32_t)i};
-    if (k < sampler->vocabulary)
+    if (k < sampler->n_drawable)
         make_heap(heap, k);
-    for (size_t i = k; i < sampler->vocabulary; i++) {
+    for (size_t i = k; i < sampler->n_drawable; i++) {
         if (logits[i] > heap[0].logit) {
             heap[0] = (sampler_candidate){logits[i], (int32_t)i};
             sift_down(heap, k, 0);
@@ -154,7 +190,7 @@ static int32_t draw(token_sampler *sampler, const sampler_request *request, cons
 {
     const weir_generation *settings = request->settings;
     sampler_candidate *candidates = sampler->candidates;
-    size_t n = sampler->vocabulary;
+    size_t n = sampler->n_drawable;
     if (settings->top_k > 0 && (size_t)settings->top_k < n)
         n = (size_t)settings->top_k;
     keep_top_k(sampler, logits, n);
@@ -175,8 +211,8 @@ static int32_t draw(token_sampler *sampler, const sampler_request *request, cons
 int32_t sampler_pick(token_sampler *sampler, const sampler_request *request, const float *logits)
 {
     const float_mode mode = float_mode_enter();
-    logits = penalise(sampler, request, logits);
-    int32_t token = sampler_argmax(logits, sampler->vocabulary);
+    logits = close_gaps(sampler, penalise(sampler, request, logits));
+    int32_t token = sampler_argmax(logits, sampler->n_drawable);
     if (token >= 0 && request->settings->temperature > 0)
         token = draw(sampler, request, logits, logits[token]);
     float_mode_set(mode);

@@ -2,8 +2,7 @@
  * top-k, top-p, min-p. The draw depends only on the seed and the position. */
 #pragma once
 
-#include "base/mem.h"
-#include "base/status.h"
+#include "text/tokenizer.h"
 
 typedef struct {
     float logit;
@@ -12,13 +11,17 @@ typedef struct {
 
 typedef struct {
     size_t vocabulary;
+    size_t n_drawable;             /* the ids from here on only pad the embedding */
+    bool *is_gap;                  /* [n_drawable]: so do these; NULL if there are none */
     float *logits;                 /* [vocabulary], after the penalties */
     sampler_candidate *candidates; /* [vocabulary] */
 } token_sampler;
 
 size_t sampler_bytes(size_t vocabulary);
+
+/* Only the ids that `tokenizer` has are ever picked. With a NULL one, any may be. */
 weir_status sampler_init(token_sampler *sampler, mem_budget *budget, size_t vocabulary,
-                         weir_error *why);
+                         const text_tokenizer *tokenizer, weir_error *why);
 void sampler_free(token_sampler *sampler);
 
 typedef struct {

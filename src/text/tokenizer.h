@@ -1,4 +1,4 @@
-/* Text to ids and back, from tokenizer.json or a GGUF's vocabulary. */
+/* Text to ids and back, from tokenizer.json, tiktoken.model or a GGUF's vocabulary. */
 #pragma once
 
 #include "checkpoint/checkpoint.h"
@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     const char *text;
     size_t length;
-    unsigned flags; /* WEIR_ADD_SPECIAL, WEIR_PARSE_SPECIAL */
+    unsigned flags; /* those of weir_tokenize */
     /* Ascending and disjoint. A control token that overlaps one of them stays text. */
     const text_span *literal;
     size_t n_literal;
@@ -28,6 +28,9 @@ weir_status tokenizer_encode(text_tokenizer *tokenizer, const tokenizer_input *i
                              int32_t **tokens, size_t *n_tokens, weir_error *why);
 
 size_t tokenizer_size(const text_tokenizer *tokenizer);
+
+/* False for an id that only pads the embedding: past the last token, or skipped by the file. */
+bool tokenizer_has(const text_tokenizer *tokenizer, int32_t token);
 
 /* The decoded bytes of a token, not terminated, or NULL for an id outside the vocabulary. */
 const char *tokenizer_bytes(const text_tokenizer *tokenizer, int32_t token, size_t *length);

@@ -88,6 +88,21 @@ def test_tokenizing_fetches_no_weights(hub, pull, tokenize, model_files):
     assert hub.fetched() == ["model-00001-of-00003.gguf"]
 
 
+def test_a_tiktoken_vocabulary_serves_as_the_tokenizer(hub, weir, reference):
+    named = {"2": {"content": "[EOS]"}}
+    config = {"tokenizer_class": "TikTokenTokenizer", "added_tokens_decoder": named}
+    content = {
+        "config.json": b"{}",
+        "tiktoken.model": b"YQ== 0\nYg== 1\n",
+        "tokenizer_config.json": json.dumps(config).encode(),
+    }
+    for name in ("acme/fetched", "acme/cached"):
+        hub.publish(name, content)
+    reference(f'[hf.hf_hub_download("acme/cached", name) for name in {list(content)}]')
+    for name, env in [("acme/fetched", {}), ("acme/cached", OFFLINE)]:
+        assert weir("tokenize", name, "--file", "-", stdin="ba[EOS]", env=env).stdout == "[1,0,2]\n"
+
+
 def test_only_pull_asks_about_a_cached_model(hub, pull, tokenize, model_files):
     content = model_files("llama")
     hub.publish("acme/model", content)

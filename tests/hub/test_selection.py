@@ -9,6 +9,7 @@ SETTINGS = [
     "chat_template.jinja",
     "config.json",
     "generation_config.json",
+    "tiktoken.model",
     "tokenizer.json",
 ]
 CLUTTER = [
@@ -20,6 +21,7 @@ CLUTTER = [
     "model-Q4_K_M.gguf",
 ]
 SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
+COLIBRI = [f"out-{part}.safetensors" for part in ("00000", "00001", "idx-00000", "mtp-00000")]
 INDEX = "model.safetensors.index.json"
 SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
 QUANTS = [
@@ -52,8 +54,9 @@ def index_of(shards):
         (named("model.safetensors"), named(*SHARDS) | index_of(SHARDS)),
         (named(*SHARDS) | index_of(SHARDS), named("model-00001-of-00009.safetensors")),
         (named(*SHARDS), {}),
+        (named(*COLIBRI), named(".coli_usage", "out-00002.safetensors.part")),
     ],
-    ids=["single", "indexed", "unindexed"],
+    ids=["single", "indexed", "unindexed", "colibri"],
 )
 def test_only_the_needed_safetensors(hub, pull, weights, ignored):
     needed = named(*SETTINGS) | weights

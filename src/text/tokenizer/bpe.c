@@ -110,7 +110,7 @@ static bool may_merge(const vocabulary_table *tokens, int32_t id)
 }
 
 /* Counts the ways to cut a token into two others, and records them once there is a table. */
-static size_t derive_token_merges(bpe_model *model, int32_t id, float score)
+static size_t derive_token_merges(bpe_model *model, int32_t id, uint32_t rank)
 {
     size_t length, n_merges = 0;
     const char *spelling = vocabulary_spelling(model->tokens, id, &length);
@@ -124,7 +124,7 @@ static size_t derive_token_merges(bpe_model *model, int32_t id, float score)
         if (!may_merge(model->tokens, right))
             continue;
         if (model->merges)
-            *find_merge(model, left, right) = (bpe_merge){left, right, id, rank_of_score(score)};
+            *find_merge(model, left, right) = (bpe_merge){left, right, id, rank};
         n_merges++;
     }
     return n_merges;
@@ -135,7 +135,8 @@ static size_t derive_all_merges(bpe_model *model, const float *scores)
     size_t n_merges = 0;
     for (int32_t id = 0; (size_t)id < model->tokens->n_tokens; id++)
         if (may_merge(model->tokens, id))
-            n_merges += derive_token_merges(model, id, scores[id]);
+            n_merges += derive_token_merges(model, id,
+                                            scores ? rank_of_score(scores[id]) : (uint32_t)id + 1);
     return n_merges;
 }
 

@@ -38,8 +38,8 @@ weir_status bpe_add_merge(bpe_model *model, size_t index, const char *pair, size
 weir_status bpe_add_merge_line(bpe_model *model, size_t index, const char *line, size_t length,
                                strbuf *scratch, weir_error *why);
 
-/* In place of all three: SentencePiece lists no merges, and joins any two tokens that spell a
- * third, the highest score first. scores is [id]. */
+/* In place of all three: SentencePiece and tiktoken list no merges, and join any two tokens that
+ * spell a third: the highest of `scores` ([id]) first or, if that is NULL, the lowest id. */
 weir_status bpe_derive_merges(bpe_model *model, const float *scores, weir_error *why);
 
 /* The ids of one text so far, and working memory. Start from {.budget = ...}. */

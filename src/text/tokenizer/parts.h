@@ -20,6 +20,7 @@ struct text_tokenizer {
     text_splitter splitter;
     bpe_model model;
     tokenizer_affix prefix, suffix;       /* for WEIR_ADD_SPECIAL */
+    tokenizer_affix opening;              /* for WEIR_START_SEQUENCE */
     char space_mark[SPLITTER_MARK_BYTES]; /* how tokens spell a space; empty if byte-level */
     bool strips_first_space;
 };
@@ -29,6 +30,12 @@ weir_status tokenizer_read_folder(text_tokenizer *tokenizer, const checkpoint *s
                                   weir_error *why);
 weir_status tokenizer_read_gguf(text_tokenizer *tokenizer, const checkpoint *source,
                                 weir_error *why);
+/* `config` is tokenizer_config.json, which names the control tokens. */
+weir_status tokenizer_read_tiktoken(text_tokenizer *tokenizer, const char *path,
+                                    const json_object *config, weir_error *why);
+
+/* Marks end tokens and sets the opening, from the spellings of the added tokens. */
+void tokenizer_apply_known_tokens(text_tokenizer *tokenizer);
 
 /* Reads the normalizer, pre_tokenizer, post_processor and decoder of a tokenizer.json. */
 weir_status tokenizer_read_pipeline(text_tokenizer *tokenizer, const json_object *root,

@@ -1,4 +1,4 @@
-/* A model folder's tokenizer.json: its BPE model and added tokens. */
+/* A model folder's tokenizer: which file holds it, and tokenizer.json's model and added tokens. */
 #include <string.h>
 
 #include "base/size.h"
@@ -261,11 +261,8 @@ static weir_status read_parts(folder_reader *reader)
 
 /* ---- The folder ---- */
 
-static weir_status mark_eos_token(text_tokenizer *tokenizer, const checkpoint *source,
-                                  const char *name, weir_error *why)
+static void mark_eos_token(text_tokenizer *tokenizer, const json_object *settings)
 {
-    json_object *settings;
-    STATUS_TRY(checkpoint_read_json(source, name, &settings, why));
     const char *spelling = json_text(
         settings, "eos_token", json_text(json_member(settings, "eos_token"), "content", NULL));
     int32_t id = spelling ? tokenizer_find_added(tokenizer, spelling) : NO_TOKEN;
@@ -273,14 +270,17 @@ static weir_status mark_eos_token(text_tokenizer *tokenizer, const checkpoint *s
         id = vocabulary_find(&tokenizer->vocabulary, spelling, strlen(spelling));
     if (id != NO_TOKEN)
         tokenizer->vocabulary.entries[id].flags |= TOKEN_END;
-    json_object_put(settings);
-    return WEIR_OK;
 }
 
 static weir_status explain_missing_file(const char *folder, weir_error *why)
 {
-    static const char *const others[] = {"tokenizer.model", "vocab.json", "tiktoken.model",
-                                         "tekken.json"};
+    static const char *const others[] = {"tokenizer.model", "vocab.json", "tekken.json"};
+    if (file_exists(file_join(folder, "tiktoken.model").text))
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "%s: has tiktoken.model, but no tokenizer_config.json whose "
+                           "tokenizer_class is TikTokenTokenizer; for a Kimi model download that "
+                           "file, and for another use a GGUF",
+                           folder);
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (file_exists(file_join(folder, others[i]).text))
             return status_fail(why, WEIR_UNSUPPORTED,
@@ -292,12 +292,11 @@ static weir_status explain_missing_file(const char *folder, weir_error *why)
                        folder);
 }
 
-weir_status tokenizer_read_folder(text_tokenizer *tokenizer, const checkpoint *source,
-                                  weir_error *why)
+static weir_status read_json(text_tokenizer *tokenizer, const char *folder, weir_error *why)
 {
-    const file_path path = file_join(source->path, "tokenizer.json");
+    const file_path path = file_join(folder, "tokenizer.json");
     if (!file_exists(path.text))
-        return explain_missing_file(source->path, why);
+        return explain_missing_file(folder, why);
     folder_reader reader = {.tokenizer = tokenizer, .why = why};
     reader.file.budget = reader.spelling.budget = reader.pair.budget = tokenizer->budget;
     weir_status status = parse_file(&reader, path.text);
@@ -307,7 +306,36 @@ weir_status tokenizer_read_folder(text_tokenizer *tokenizer, const checkpoint *s
     strbuf_free(&reader.pair);
     strbuf_free(&reader.spelling);
     strbuf_free(&reader.file);
-    STATUS_TRY(status);
-    STATUS_TRY(mark_eos_token(tokenizer, source, "tokenizer_config.json", why));
-    return mark_eos_token(tokenizer, source, "special_tokens_map.json", why);
+    return status;
+}
+
+/* A tiktoken.model holds no split pattern, so only Kimi's class says how to read one. As in
+ * transformers, that class ignores a tokenizer.json beside it. */
+static weir_status read_vocabulary(text_tokenizer *tokenizer, const char *folder,
+                                   const json_object *config, weir_error *why)
+{
+    const file_path ranks = file_join(folder, "tiktoken.model");
+    const bool is_kimi = strcmp(json_text(config, "tokenizer_class", ""), "TikTokenTokenizer") == 0;
+    if (is_kimi &&
+        (file_exists(ranks.text) || !file_exists(file_join(folder, "tokenizer.json").text)))
+        return tokenizer_read_tiktoken(tokenizer, ranks.text, config, why);
+    return read_json(tokenizer, folder, why);
+}
+
+weir_status tokenizer_read_folder(text_tokenizer *tokenizer, const checkpoint *source,
+                                  weir_error *why)
+{
+    json_object *config = NULL, *map = NULL;
+    weir_status status = checkpoint_read_json(source, "tokenizer_config.json", &config, why);
+    if (status == WEIR_OK)
+        status = read_vocabulary(tokenizer, source->path, config, why);
+    if (status == WEIR_OK)
+        status = checkpoint_read_json(source, "special_tokens_map.json", &map, why);
+    if (status == WEIR_OK) {
+        mark_eos_token(tokenizer, config);
+        mark_eos_token(tokenizer, map);
+    }
+    json_object_put(map);
+    json_object_put(config);
+    return status;
 }

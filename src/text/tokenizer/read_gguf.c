@@ -65,6 +65,17 @@ static weir_status read_ids(gguf_reader *reader)
     return read_id(reader, KEY("eom_token_id"), NO_TOKEN, &reader->eom);
 }
 
+/* Converters fill the vocabulary up to the size of the embedding. Early ones called the filler
+ * user-defined, so its spelling counts too. */
+static bool is_padding(double type, int32_t id, const char *spelling, size_t length)
+{
+    char filler[24];
+    return type == TYPE_UNUSED ||
+           (type == TYPE_USER_DEFINED &&
+            (size_t)snprintf(filler, sizeof filler, "[PAD%d]", id) == length &&
+            memcmp(filler, spelling, length) == 0);
+}
+
 static weir_status read_token(const gguf_reader *reader, int32_t id, const char *spelling,
                               size_t length)
 {
@@ -73,7 +84,7 @@ static weir_status read_token(const gguf_reader *reader, int32_t id, const char 
         reader->types ? checkpoint_array_number(reader->source, reader->types, id) : TYPE_NORMAL;
     if (!(type >= 0 && type <= TYPE_BYTE))
         return vocabulary_damaged(reader->why, "token %d has the unknown type %g", id, type);
-    if (type == TYPE_UNUSED) /* padding up to the size of the embedding */
+    if (is_padding(type, id, spelling, length))
         return vocabulary_put(vocabulary, id, "", 0, 0, reader->why);
 
     const bool is_end = id == reader->eos || id == reader->eot || id == reader->eom;
@@ -170,8 +181,11 @@ static weir_status read_byte_level(const gguf_reader *reader, bool *adds_bos)
     if (json_flag(metadata, KEY("add_space_prefix"), false))
         STATUS_TRY(splitter_add_space_marks(&reader->tokenizer->splitter, " ", PREPEND_ALWAYS,
                                             reader->why));
-    STATUS_TRY(
-        tokenizer_apply_preset(reader->tokenizer, preset_name(reader), adds_bos, reader->why));
+    const char *preset = preset_name(reader);
+    STATUS_TRY(tokenizer_apply_preset(reader->tokenizer, preset, adds_bos, reader->why));
+    /* Kimi's ids are tiktoken's ranks, so its files may leave the merges out. */
+    if (strcmp(preset, "kimi-k2") == 0 && !checkpoint_find_array(reader->source, KEY("merges")))
+        return bpe_derive_merges(&reader->tokenizer->model, NULL, reader->why);
     return read_merges(reader);
 }
 

@@ -5,46 +5,6 @@
 #include "base/size.h"
 #include "text/tokenizer/parts.h"
 
-/* Control tokens that end a text or a turn in every model that has them. */
-static const char *const end_spellings[] = {
-
-    "<eos>",
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|eot|>",
-    "<|eom|>",
-    "<|EOT|>",
-    "[EOT]",
-    "[EOS]",
-    "<|return|>",
-    "<|call|>",
-    "<end_of_turn>",
-    "<｜end▁of▁sentence｜>",
-    "<|END_OF_TURN_TOKEN|>",
-};
-
-static void mark_end(text_tokenizer *tokenizer, const char *spelling)
-{
-    const int32_t id = tokenizer_find_added(tokenizer, spelling);
-    if (id != NO_TOKEN)
-        tokenizer->vocabulary.entries[id].flags |= TOKEN_END;
-}
-
-static void mark_known_ends(text_tokenizer *tokenizer)
-{
-    for (size_t i = 0; i < COUNT_OF(end_spellings); i++)
-        mark_end(tokenizer, end_spellings[i]);
-    /* Some vocabularies have this one as an HTML tag. */
-    if (tokenizer_is_special(tokenizer, tokenizer_find_added(tokenizer, "</s>")))
-        mark_end(tokenizer, "</s>");
-    /* In a format with channels, this one ends a message and the turn goes on. */
-    if (tokenizer_find_added(tokenizer, "<|channel|>") == NO_TOKEN)
-        mark_end(tokenizer, "<|end|>");
-}
-
 weir_status tokenizer_open(text_tokenizer **out, mem_budget *budget, const checkpoint *source,
                            weir_error *why)
 {
@@ -65,7 +25,7 @@ weir_status tokenizer_open(text_tokenizer **out, mem_budget *budget, const check
         tokenizer_close(tokenizer);
         return status;
     }
-    mark_known_ends(tokenizer);
+    tokenizer_apply_known_tokens(tokenizer);
     *out = tokenizer;
     return WEIR_OK;
 }
@@ -121,13 +81,32 @@ static weir_status encode_around_added(encoder *run, marked_text text, bool norm
     }
 }
 
-static weir_status encode_with_affixes(encoder *run, marked_text text, bool add_special)
+/* The ids start with the opening. Drops as much of it as the text then spells again. */
+static void drop_repeated_opening(bpe_output *output, size_t n_opening)
 {
-    const tokenizer_affix *prefix = &run->tokenizer->prefix, *suffix = &run->tokenizer->suffix;
+    int32_t *text = output->ids + n_opening;
+    const size_t n_text = output->n_ids - n_opening;
+    size_t n_repeated = 0;
+    while (n_repeated < size_min(n_opening, n_text) && text[n_repeated] == output->ids[n_repeated])
+        n_repeated++;
+    memmove(text, text + n_repeated, (n_text - n_repeated) * sizeof *text);
+    output->n_ids -= n_repeated;
+}
+
+static weir_status encode_with_affixes(encoder *run, marked_text text, unsigned flags)
+{
+    const text_tokenizer *tokenizer = run->tokenizer;
+    const bool adds = flags & WEIR_ADD_SPECIAL;
+    const bool opens = flags & WEIR_START_SEQUENCE && tokenizer->opening.n_ids;
+    /* Where the files state a prefix as well, it is the opening or its first token. */
+    const tokenizer_affix *prefix = opens ? &tokenizer->opening : &tokenizer->prefix;
+    const tokenizer_affix *suffix = &tokenizer->suffix;
     STATUS_TRY(
-        bpe_output_append(&run->output, prefix->ids, add_special ? prefix->n_ids : 0, run->why));
+        bpe_output_append(&run->output, prefix->ids, opens || adds ? prefix->n_ids : 0, run->why));
     STATUS_TRY(encode_around_added(run, text, false, true));
-    return bpe_output_append(&run->output, suffix->ids, add_special ? suffix->n_ids : 0, run->why);
+    if (opens)
+        drop_repeated_opening(&run->output, prefix->n_ids);
+    return bpe_output_append(&run->output, suffix->ids, adds ? suffix->n_ids : 0, run->why);
 }
 
 /* Spans become one mark a byte, which a normalizer can carry along. */
@@ -162,8 +141,8 @@ weir_status tokenizer_encode(text_tokenizer *tokenizer, const tokenizer_input *i
         .output = {.budget = tokenizer->budget},
         .why = why,
     };
-    const weir_status status = encode_with_affixes(
-        &run, (marked_text){input->text, input->length, literal}, input->flags & WEIR_ADD_SPECIAL);
+    const weir_status status =
+        encode_with_affixes(&run, (marked_text){input->text, input->length, literal}, input->flags);
     if (status == WEIR_OK) {
         *tokens = run.output.ids;
         *n_tokens = run.output.n_ids;
@@ -179,6 +158,11 @@ weir_status tokenizer_encode(text_tokenizer *tokenizer, const tokenizer_input *i
 size_t tokenizer_size(const text_tokenizer *tokenizer)
 {
     return tokenizer->vocabulary.n_tokens;
+}
+
+bool tokenizer_has(const text_tokenizer *tokenizer, int32_t token)
+{
+    return vocabulary_flags(&tokenizer->vocabulary, token) != 0;
 }
 
 const char *tokenizer_bytes(const text_tokenizer *tokenizer, int32_t token, size_t *length)
