@@ -132,15 +132,45 @@ def test_early_converters_padding_is_no_token(build, tmp_path):
     assert found == [-1, 3]
 
 
-@pytest.mark.parametrize("file_type", ["", "gguf"])
-@pytest.mark.parametrize(
-    ("fixture", "temperature", "top_p", "top_k"),
-    [("kolibri-moe", 1, 0.97, 128), ("qwen35-moe", 1, 0.95, 20), ("qwen3", 0, 1, 0)],
-)
-def test_a_familys_sampling_fills_in(run, fixture, file_type, temperature, top_p, top_k):
-    common = [MODELS / fixture / file_type, PROMPT, "--seed", 1, "-n", 60, "--ignore-eos"]
+def assert_default_sampling(run, model, temperature, top_p, top_k):
+    common = [model, PROMPT, "--seed", 1, "-n", 60, "--ignore-eos"]
     flags = ["--temperature", temperature, "--top-p", top_p, "--top-k", top_k]
     assert run(*common)["ids"] == run(*common, *flags)["ids"]
+
+
+@pytest.mark.parametrize("file_type", ["", "gguf"])
+@pytest.mark.parametrize(
+    ("fixture", "settings"),
+    [
+        ("glm-moe", (1, 0.95, 0)),
+        ("deepseek-v3-moe", (0.6, 0.95, 0)),
+        ("deepseek-v32-moe", (1, 0.95, 0)),
+        ("kolibri-moe", (1, 0.97, 128)),
+        ("qwen35-moe", (1, 0.95, 20)),
+        ("qwen3", (0, 1, 0)),
+    ],
+)
+def test_a_familys_sampling_fills_in(run, fixture, file_type, settings):
+    assert_default_sampling(run, MODELS / fixture / file_type, *settings)
+
+
+@pytest.mark.parametrize(
+    ("fixture", "pre", "settings"),
+    [("glm4-moe-lite", "glm4", (1, 0.95, 0)), ("kimi-k2-moe", "kimi-k2", (0.6, 1, 0))],
+)
+def test_families_that_share_deepseeks_architecture(run, tmp_path, fixture, pre, settings):
+    model = copy_model(fixture, tmp_path)
+    assert_default_sampling(run, model, *settings)
+    file = model / "gguf" / "model.gguf"
+    data = file.read_bytes()
+    # An unused key gives or takes the difference in length, so that the tensors stay in place.
+    spare = "tokenizer.chat_template"
+    for texts in [("gpt-2", pre), (spare, "x" * (len(spare) + len("gpt-2") - len(pre)))]:
+        old, new = (len(text).to_bytes(8, "little") + text.encode() for text in texts)
+        assert data.count(old) == 1
+        data = data.replace(old, new)
+    file.write_bytes(data)
+    assert_default_sampling(run, file, *settings)
 
 
 def test_the_files_sampling_comes_before_the_familys(run, tmp_path):
