@@ -162,6 +162,42 @@ WEIR_API weir_status weir_model_probe(const char *path, weir_model_info *info, w
 WEIR_API weir_status weir_model_plan(const char *path, const weir_options *options,
                                      weir_model_info *info, weir_error *error);
 
+/* What shares the ceiling with the resident weights. */
+typedef struct {
+    uint64_t process_bytes; /* code, the vocabulary, tables and a reserve */
+    uint64_t scratch_bytes; /* read buffers included */
+    uint64_t state_bytes;
+    uint64_t expert_bytes;
+} weir_division;
+
+/* Each list ends at its first zeroed entry. */
+typedef struct {
+    size_t size;
+    int32_t layers, routed_layers;
+    int32_t experts, chosen_experts; /* in a routed layer, and for one token there */
+    int32_t unindexed_positions;     /* if not 0, the files lack the indexer; see dense_attention */
+    struct {
+        const char *name;
+        uint64_t bytes;
+    } formats[32]; /* of the weights that run, largest first */
+    struct {
+        const char *what;
+        uint64_t tensors, bytes;
+    } skipped[8];
+    uint64_t routed_bytes_per_token;
+    weir_division empty, full; /* as the context is; streamed experts give way while it fills */
+} weir_forecast;
+#define WEIR_FORECAST_INIT                                                                         \
+    {                                                                                              \
+        .size = sizeof(weir_forecast)                                                              \
+    }
+
+/* weir_model_plan in detail. Where the ceiling is too small it fails, but still gives what the
+ * headers say, and info->minimum_memory_bytes. */
+WEIR_API weir_status weir_model_forecast(const char *path, const weir_options *options,
+                                         weir_model_info *info, weir_forecast *forecast,
+                                         weir_error *error);
+
 /* ---- Sequences ---- */
 
 typedef struct weir_sequence weir_sequence;

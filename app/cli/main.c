@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 
 static const cli_command *const commands[] = {
-    &command_run,   &command_chat,  &command_pull,  &command_list,
+    &command_run,   &command_chat,  &command_pull,  &command_list,     &command_plan,
     &command_check, &command_score, &command_bench, &command_tokenize,
 };
 

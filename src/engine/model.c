@@ -125,6 +125,7 @@ static weir_status make_plan(weir_model *model, const weir_options *options, siz
         .cache_limit = options->expert_cache_bytes,
     };
     decoder_cost(model->decoder, model->device, n_threads, &input);
+    model->costs = input;
     STATUS_TRY(plan_make(&input, &model->decoder->plan, why));
     model->context_is_planned = options->context == 0;
     model->budget.limit = model->budget.used + model->ceiling - outside;
@@ -159,33 +160,28 @@ static weir_status load(weir_model *model, weir_error *why)
                         model->text ? model->text->vocabulary : NULL, why);
 }
 
-/* A model that has a plan, but no weights yet. */
-static weir_status open_planned(const char *path, const weir_options *options,
-                                const engine_seams *seams, weir_model **out, weir_error *why)
+weir_status engine_prepare(const char *path, const weir_options *options, const engine_seams *seams,
+                           weir_model **out, weir_error *why)
 {
     weir_options settings = WEIR_OPTIONS_INIT;
     engine_copy_sized(&settings, options);
-    weir_model *model = mem_alloc(NULL, 1, sizeof *model);
+    weir_model *model = *out = mem_alloc(NULL, 1, sizeof *model);
     if (!model)
         return status_no_memory(why, path);
     model->budget.limit = SIZE_MAX / 2; /* until the headers say what the ceiling must hold */
     model->budget.fail_countdown = seams->failing_allocation;
     model->progress = settings.progress;
     model->progress_context = settings.progress_context;
-    const weir_status status = prepare(model, path, &settings, seams, why);
-    if (status == WEIR_OK)
-        *out = model;
-    else
-        weir_model_close(model);
-    return status;
+    return prepare(model, path, &settings, seams, why);
 }
 
 weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,
                         weir_model **out, weir_error *why)
 {
     weir_model *model;
-    STATUS_TRY(open_planned(path, options, seams, &model, why));
-    const weir_status status = load(model, why);
+    weir_status status = engine_prepare(path, options, seams, &model, why);
+    if (status == WEIR_OK)
+        status = load(model, why);
     if (status == WEIR_OK)
         *out = model;
     else
@@ -197,10 +193,11 @@ weir_status weir_model_plan(const char *path, const weir_options *options, weir_
                             weir_error *error)
 {
     weir_model *model;
-    STATUS_TRY(open_planned(path, options, &(engine_seams){0}, &model, error));
-    weir_model_describe(model, info);
+    const weir_status status = engine_prepare(path, options, &(engine_seams){0}, &model, error);
+    if (status == WEIR_OK)
+        weir_model_describe(model, info);
     weir_model_close(model);
-    return WEIR_OK;
+    return status;
 }
 
 weir_status weir_model_open(const char *path, const weir_options *options, weir_model **out,

@@ -12,6 +12,7 @@ struct weir_model {
     weir_progress progress;
     void *progress_context;
     size_t ceiling;
+    plan_input costs; /* what the plan was made from; its ceiling is 0 until that is known */
     bool context_is_planned;
     size_t exact_positions; /* past which a sequence is refused, or 0 */
     cpu_tier tier;
@@ -45,6 +46,10 @@ typedef struct {
 
 weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,
                         weir_model **out, weir_error *why);
+
+/* Opens a model as far as its plan, and reads no weights. Close *out, after a failure too. */
+weir_status engine_prepare(const char *path, const weir_options *options, const engine_seams *seams,
+                           weir_model **out, weir_error *why);
 
 /* Refuses tokens outside the vocabulary, and a total length past the context. */
 weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, size_t n_tokens,

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 MODEL = MODELS / "llama"
 IDS = json.loads((MODEL / "ids.json").read_text())
-COMMANDS = ["run", "chat", "pull", "list", "check", "score", "bench", "tokenize"]
+COMMANDS = ["run", "chat", "pull", "list", "plan", "check", "score", "bench", "tokenize"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,0 +1,15 @@
+/* What `weir plan` found, and its two ways of saying so. */
+#pragma once
+
+#include "weir.h"
+
+typedef struct {
+    const char *name; /* as the user gave it */
+    weir_model_info info;
+    weir_forecast forecast;
+    bool fits; /* if not, only what the headers say and the minimum memory are known */
+    bool dense_attention;
+} plan_report;
+
+void plan_print_text(const plan_report *report);
+void plan_print_json(const plan_report *report);

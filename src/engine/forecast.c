@@ -1,0 +1,133 @@
+/* What a model is and where its parts will live, from its headers and its plan. */
+#include <stdlib.h>
+
+#include "base/size.h"
+#include "engine/model.h"
+
+typedef struct {
+    const format *kind;
+    uint64_t bytes;
+} format_total;
+
+static void count_matrix(format_total *totals, const store_matrix *matrix, size_t copies)
+{
+    if (!matrix->format)
+        return;
+    totals[matrix->format->id].kind = matrix->format;
+    totals[matrix->format->id].bytes += copies * matrix->extent.bytes;
+}
+
+static int larger_first(const void *a, const void *b)
+{
+    const format_total *x = a, *y = b;
+    return (x->bytes < y->bytes) - (x->bytes > y->bytes);
+}
+
+/* Goes by what was bound, since a container's own headers call every matrix plain bytes. */
+static void list_formats(const model_decoder *decoder, weir_forecast *out)
+{
+    format_total totals[FORMAT_COUNT] = {0};
+    const file_extent *embedding = &decoder->embedding.extent;
+    bool tied = false;
+    for (size_t i = 0; i < decoder->n_items; i++) {
+        const store_matrix *matrix = &decoder->items[i].source;
+        tied |=
+            matrix->extent.file == embedding->file && matrix->extent.offset == embedding->offset;
+        count_matrix(totals, matrix, 1);
+    }
+    count_matrix(totals, &decoder->embedding, !tied);
+    for (size_t i = 0; i < decoder->spec.n_layers; i++) {
+        const store_layer *layer = &decoder->routed[i];
+        for (size_t part = 0; layer->n_experts && part < EXPERT_PARTS; part++) {
+            const store_matrix matrix = store_expert_part(layer->experts, part);
+            count_matrix(totals, &matrix, layer->n_experts);
+        }
+    }
+    qsort(totals, FORMAT_COUNT, sizeof *totals, larger_first);
+    for (size_t i = 0; i < size_min(FORMAT_COUNT, COUNT_OF(out->formats) - 1); i++) {
+        out->formats[i].name = totals[i].bytes ? totals[i].kind->name : NULL;
+        out->formats[i].bytes = totals[i].bytes;
+    }
+}
+
+static void list_skipped(const model_spec *spec, weir_forecast *out)
+{
+    _Static_assert(COUNT_OF(spec->skipped) < COUNT_OF(out->skipped), "the list needs its end");
+    for (size_t i = 0, n = 0; i < COUNT_OF(spec->skipped); i++) {
+        const skipped_part *part = &spec->skipped[i];
+        if (!part->n_tensors)
+            continue;
+        out->skipped[n].what = part->what;
+        out->skipped[n].tensors = part->n_tensors;
+        out->skipped[n++].bytes = part->bytes;
+    }
+}
+
+static void describe_contents(const model_decoder *decoder, weir_forecast *out)
+{
+    const model_spec *spec = &decoder->spec;
+    out->layers = (int32_t)spec->n_layers;
+    out->unindexed_positions = (int32_t)spec->unindexed_positions;
+    for (size_t i = 0; i < spec->n_layers; i++) {
+        const layer_spec *layer = &spec->layers[i];
+        if (!layer->n_experts)
+            continue;
+        out->routed_layers++;
+        out->experts = (int32_t)layer->n_experts;
+        out->chosen_experts = (int32_t)layer->n_chosen;
+        out->routed_bytes_per_token +=
+            layer->n_chosen * store_expert_bytes(decoder->routed[i].experts);
+    }
+    list_formats(decoder, out);
+    list_skipped(spec, out);
+}
+
+/* With `tokens` in the context. Experts have their planned bytes, or what the rest leaves. */
+static weir_division divide(const weir_model *model, const weir_model_info *info, size_t tokens)
+{
+    const plan_input *costs = &model->costs;
+    const store_plan *plan = &model->decoder->plan;
+    const size_t state = state_bytes(model->decoder, tokens, plan->chunk);
+    const size_t read_buffers = plan->n_read_buffers * costs->read_buffer_bytes;
+    weir_division out = {
+        .process_bytes = costs->taken + costs->stream_bytes,
+        .scratch_bytes = costs->working_bytes(model, tokens, plan->chunk) - state + read_buffers,
+        .state_bytes = state,
+    };
+    const size_t others = info->resident_bytes + out.process_bytes + out.scratch_bytes + state;
+    out.expert_bytes =
+        size_min(info->expert_cache_bytes, costs->ceiling - size_min(others, costs->ceiling));
+    return out;
+}
+
+/* The least ceiling does not depend on the one that was asked for. */
+static size_t least_ceiling(const weir_model *model)
+{
+    plan_input ample = model->costs;
+    ample.ceiling = SIZE_MAX / 4;
+    store_plan plan;
+    return plan_make(&ample, &plan, NULL) == WEIR_OK ? plan.least_ceiling : 0;
+}
+
+weir_status weir_model_forecast(const char *path, const weir_options *options,
+                                weir_model_info *info, weir_forecast *forecast, weir_error *error)
+{
+    weir_model *model;
+    const weir_status status = engine_prepare(path, options, &(engine_seams){0}, &model, error);
+    if (model && model->costs.ceiling) {
+        weir_model_info planned = WEIR_MODEL_INFO_INIT;
+        weir_forecast all = WEIR_FORECAST_INIT;
+        weir_model_describe(model, &planned);
+        describe_contents(model->decoder, &all);
+        if (status == WEIR_OK) {
+            all.empty = divide(model, &planned, 1);
+            all.full = divide(model, &planned, (size_t)planned.context);
+        } else {
+            planned.minimum_memory_bytes = least_ceiling(model);
+        }
+        engine_copy_sized(info, &planned);
+        engine_copy_sized(forecast, &all);
+    }
+    weir_model_close(model);
+    return status;
+}

@@ -1,0 +1,117 @@
+"""`weir plan`, against sums taken from the files' own headers."""
+
+import json
+import re
+from collections import Counter
+
+import gguf
+import pytest
+from model_files import MODELS, copy_model, edit_json, read_safetensors, write_safetensors
+
+MOE = MODELS / "kolibri-moe"
+MIB = 1 << 20
+
+
+def read_tensors(model):
+    """Gives name -> (format, shape, bytes)."""
+    if model.name == "gguf":
+        tensors = gguf.GGUFReader(model / "model.gguf").tensors
+        return {t.name: (t.tensor_type.name, list(t.shape), int(t.n_bytes)) for t in tensors}
+    tensors = read_safetensors(model / "model.safetensors")
+    return {name: (dtype, shape, len(data)) for name, (dtype, shape, data) in tensors.items()}
+
+
+def is_routed(name):
+    return ".experts." in name or "_exps." in name
+
+
+def resident_bytes(tensors):
+    """Vectors are widened to f32, and each tensor starts a line of 64 bytes."""
+    tied = not {"lm_head.weight", "output.weight"} & tensors.keys()
+    sizes = [
+        4 * int(shape[0]) if len(shape) == 1 else size
+        for name, (_, shape, size) in tensors.items()
+        if not is_routed(name) and (tied or not re.search("embed_tokens|token_embd", name))
+    ]
+    return sum(-(-size // 64) * 64 for size in sizes)
+
+
+@pytest.mark.parametrize("name", ["kolibri-moe", "kolibri-moe-fp8", "quantised-moe/gguf", "llama"])
+def test_bytes_are_the_files_own(weir_json, name):
+    """So a format that has no scales is charged for none."""
+    tensors = read_tensors(MODELS / name)
+    plan = weir_json("plan", MODELS / name)
+
+    routed = sum(size for tensor, (_, _, size) in tensors.items() if is_routed(tensor))
+    assert plan["routed_bytes"] == routed
+    assert plan["resident_bytes"] == plan["resident_bytes_per_token"] == resident_bytes(tensors)
+    formats = Counter()
+    for kind, _, size in tensors.values():
+        formats[kind] += size
+    assert [(f["name"], f["bytes"]) for f in plan["formats"]] == formats.most_common()
+
+
+def test_describes_the_model(weir, weir_json):
+    config = json.loads((MOE / "config.json").read_text())
+    plan = weir_json("plan", MOE)
+    chosen, experts = config["num_experts_per_tok"], config["num_experts"]
+    assert (plan["chosen_experts"], plan["experts"]) == (chosen, experts)
+    assert plan["layers"] == config["num_hidden_layers"]
+    assert plan["routed_bytes_per_token"] * experts == plan["routed_bytes"] * chosen
+    assert (plan["skipped"], plan["streams_experts"]) == ([], False)
+    text = weir("plan", MOE).stdout
+    assert plan["family"] in text and f"{chosen} of {experts} experts" in text
+
+
+def test_lists_what_is_skipped(weir, weir_json, tmp_path):
+    model = copy_model("qwen35", tmp_path)
+    extra = {
+        name: ("BF16", [size // 2], bytes(size))
+        for name, size in [("model.visual.a", 64), ("model.visual.b", 32), ("mtp.fc.weight", 128)]
+    }
+    file = model / "model.safetensors"
+    write_safetensors(file, read_safetensors(file) | extra)
+    vision, head = weir_json("plan", model)["skipped"]
+    assert vision == {"what": "the vision tower", "tensors": 2, "bytes": 96}
+    assert "MTP" in head["what"] and (head["tensors"], head["bytes"]) == (1, 128)
+    assert "skipped: the vision tower (2 tensors, 96 bytes)" in weir("plan", model).stdout
+
+
+def test_notes_a_missing_indexer(weir, tmp_path):
+    model = copy_model("glm-moe", tmp_path)
+    assert "lack" not in weir("plan", model).stdout
+    file = model / "model.safetensors"
+    write_safetensors(file, {n: t for n, t in read_safetensors(file).items() if "indexer" not in n})
+    top_k = json.loads((model / "config.json").read_text())["index_topk"]
+    text = weir("plan", model).stdout
+    assert f"first {top_k} positions" in text and "--dense-attention" in text
+
+
+def test_a_small_ceiling_is_refused_with_one_that_works(weir, weir_json):
+    done = weir("plan", MOE, "--memory", "1M", status=1)
+    assert "layers" in done.stdout
+    figure = re.search(r"--memory (\d+M)", done.stderr)[1]
+    assert weir_json("plan", MOE, "--memory", figure)["context"] > 0
+    refused = weir_json("plan", MOE, "--memory", "1M", status=1)
+    assert refused["minimum_memory_bytes"] > refused["memory_bytes"] == MIB
+    assert "context" not in refused
+
+
+def test_slots_give_way_to_the_context(weir, weir_json, tmp_path):
+    model = copy_model("kolibri-moe", tmp_path)
+    edit_json(model / "config.json", max_position_embeddings=1 << 24)
+    cache = weir_json("plan", model)["routed_bytes"] // 2
+    options = ("plan", model, "--memory", "200M", "--expert-cache", cache)
+    plan = weir_json(*options)
+    empty, full = plan["empty_context"], plan["full_context"]
+    assert plan["streams_experts"] and empty["expert_bytes"] == plan["expert_cache_bytes"] == cache
+    assert full["expert_bytes"] < cache and full["state_bytes"] > empty["state_bytes"]
+    assert 199 * MIB < plan["resident_bytes"] + sum(full.values()) <= 200 * MIB
+    text = weir(*options).stdout
+    assert "as the context fills" in text
+    assert [len(bar) for bar in re.findall(r"\[(\S+)\]", text)] == [60, 60]
+
+
+def test_a_missing_model_prints_no_plan(weir, tmp_path):
+    done = weir("plan", tmp_path, status=1)
+    assert done.stdout == "" and str(tmp_path) in done.stderr
