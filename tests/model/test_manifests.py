@@ -278,13 +278,19 @@ def test_glm_at_full_size(weir, reference_data, tmp_path, release):
         "latent_norm", latent, 1 / 8
     )
     # With no queries the three positions weigh the same, and the first two are zero.
-    state[-1] += last_row("output", hidden) * value / 3
+    attended = last_row("output", hidden) * value / 3
+    state[-1] += attended
 
     model.plant(names["bias"], 255, [1])
-    stacked, x = 256 if is_gguf else 1, normed("ffn_norm", state, 1 / 4)
+    stacked = 256 if is_gguf else 1
+    x = normed("ffn_norm", state, 2 if is_gguf else 1 / 4)  # the GGUF's embedding row is larger
     gate, up = (last_row(role, stacked * 2048) * x for role in ("gate", "up"))
     # All eight chosen experts score sigmoid(0).
-    state[-1] += 2.5 / 8 * last_row("down", stacked * hidden) * gate / (1 + math.exp(-gate)) * up
+    routed = 2.5 / 8 * last_row("down", stacked * hidden) * gate / (1 + math.exp(-gate)) * up
+    state[-1] += routed
+    # Each branch must weigh on the logit, which the final norm must not flatten.
+    assert min(abs(attended), abs(routed)) > 0.1 * abs(state[-1]), (attended, routed, state[-1])
+    assert state[-1] ** 2 < np.sum(state[:-1] ** 2)
     expected = np.zeros((3, vocabulary))
     expected[-1, -1] = last_row("head", vocabulary) * normed("final_norm", state, 1)
 
