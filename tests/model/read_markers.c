@@ -1,6 +1,6 @@
-/* read_markers MODEL [EXPERT...] binds a model from its headers, and prints its resident and routed
- * bytes. Then it prints the size, first bytes and last bytes of each extent that the decoder would
- * read: the embedding, the resident weights, and those experts of every layer. */
+/* read_markers MODEL [EXPERT...] binds a model from its headers, and prints the size, first bytes
+ * and last bytes of each extent that the decoder would read: the embedding, the resident weights,
+ * and those experts of every layer. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -42,8 +42,6 @@ int main(int argc, char **argv)
     REQUIRE_OK(checkpoint_open(&source, NULL, argv[1], CHECKPOINT_WEIGHTS, NULL, &why), why);
     REQUIRE_OK(decoder_open(&decoder, NULL, source, &why), why);
 
-    const expert_sources sources = decoder_expert_sources(decoder);
-    printf("%zu %zu\n", decoder_resident_bytes(decoder), (size_t)experts_routed_bytes(&sources));
     print_extent("embedding", decoder->embedding.extent);
     print_extent("embedding.scales", decoder->embedding.scale_extent);
     for (size_t i = 0; i < decoder->n_items; i++)

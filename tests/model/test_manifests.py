@@ -138,25 +138,24 @@ def plant_markers(label, extent):
 
 
 def read_markers(build, model, experts):
-    """Gives the resident bytes, the routed bytes, and a line for each extent."""
+    """Gives a line for each extent."""
     command = [build / "tests" / "read_markers", model.path, *map(str, experts)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
-    totals, *lines = done.stdout.splitlines()
-    return *map(int, totals.split()), lines
+    return done.stdout.splitlines()
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_every_tensor_is_bound_or_skipped(build, reference_data, tmp_path, release):
+def test_every_tensor_is_bound_or_skipped(build, weir_json, reference_data, tmp_path, release):
     """Markers go into every dense tensor, and three experts of every layer."""
     model = build_sparse(reference_data, tmp_path, release)
     n_experts = RELEASES[release].n_experts
     experts = (0, 101, n_experts - 1) if n_experts else ()
-    extents, routed = [], 0
+    extents, skipped, routed = [], [], 0
     for name, tensor in model.tensors.items():
         if is_skipped(release, name):
-            continue
-        if ".experts." in name or "_exps." in name:
+            skipped.append(tensor.size)
+        elif ".experts." in name or "_exps." in name:
             routed += tensor.size
             extents += expert_extents(name, tensor, experts)
         elif "embed_tokens" in name or "token_embd" in name:
@@ -169,10 +168,13 @@ def test_every_tensor_is_bound_or_skipped(build, reference_data, tmp_path, relea
     if max(path.stat().st_size for path in tmp_path.iterdir()) > 1 << 32:
         assert any(extent.offset > 1 << 32 for _, extent in extents)
 
-    resident_bytes, routed_bytes, lines = read_markers(build, model, experts)
-
-    found = Counter(lines)
+    found = Counter(read_markers(build, model, experts))
     assert (list(planted - found), list(found - planted)) == ([], [])
+
+    plan = weir_json("plan", model.path, "--memory", "256G")
+    resident_bytes, routed_bytes = plan["resident_bytes"], plan["routed_bytes"]
+    assert sum(kind["tensors"] for kind in plan["skipped"]) == len(skipped)
+    assert sum(kind["bytes"] for kind in plan["skipped"]) == sum(skipped)
     assert routed_bytes == routed
     # Only vectors, which are widened to f32, and alignment add to what the files hold.
     on_disk = sum(extent.size for label, extent in extents if label == "resident")
@@ -182,6 +184,7 @@ def test_every_tensor_is_bound_or_skipped(build, reference_data, tmp_path, relea
         embedding = sum(extent.size for label, extent in extents if label.startswith("embedding"))
         assert round((resident_bytes + embedding) / 1e9, 1) == dense_gb
         assert routed_bytes == 19_200 * expert_bytes
+        assert plan["routed_bytes_per_token"] == 600 * expert_bytes
 
 
 @pytest.mark.parametrize("release", ["fp8", "bf16"])
