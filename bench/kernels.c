@@ -1,50 +1,115 @@
-/* Times each matmul kernel on one thread, over weights far larger than the caches.
- * Usage: bench_kernels [FORMAT [COLUMNS]] */
+/* Times each format's kernels on one thread, by that thread's CPU time.
+ * Usage: bench_kernels [FORMAT|all [COLUMNS]] */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "backend/cpu/kernels.h"
-#include "base/clock.h"
 #include "base/float_mode.h"
 #include "base/mem.h"
 #include "base/size.h"
 
-#define WEIGHT_BYTES (512 * MIB)
-enum { MOST_INPUTS = 512, TRIALS = 5 };
+#define WEIGHT_BYTES (512 * MIB) /* far more than the caches hold */
+#define TRIAL_PRODUCTS 16000000
+enum { MOST_INPUTS = 512, TRIALS = 15, CACHED_TILES = 2 };
 
-/* Seconds for a tile, in the best trial. Each trial goes on where the last one ended. */
-static double time_tile(cpu_matmul kernel, cpu_tile tile)
+typedef struct {
+    cpu_kernels kernels;
+    size_t columns;
+    uint8_t *weights, *inputs, *panel;
+    float *values, *out;
+    size_t used; /* bytes of weights that earlier trials have read */
+} bench;
+
+static double thread_seconds(void)
 {
-    const uint8_t *start = tile.weights;
-    const size_t tile_bytes = CPU_TILE * tile.row_bytes, n_tiles = WEIGHT_BYTES / tile_bytes - 1;
-    const size_t per_trial = size_max(n_tiles / (tile.n_inputs + 1), 1);
-    double best = 1e9;
-    for (size_t trial = 0; trial < TRIALS; trial++) {
-        const double began = clock_seconds();
-        for (size_t i = trial * per_trial; i < (trial + 1) * per_trial; i++) {
-            tile.weights = start + i % n_tiles * tile_bytes;
-            tile.next = tile.weights + tile_bytes;
-            kernel.multiply(&tile);
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* Billions of products a second in the best trial, or of decoded weights if there is no input. */
+static double measure(bench *b, cpu_tile tile, size_t n_inputs, bool cached)
+{
+    const size_t products = CPU_TILE * b->columns * size_max(n_inputs, 1);
+    const size_t n_tiles = size_divide_up(TRIAL_PRODUCTS, products);
+    const size_t tile_bytes = CPU_TILE * tile.row_bytes,
+                 scale_bytes = CPU_TILE * tile.scale_row_bytes;
+    const size_t trial_bytes =
+        size_round_up((n_tiles + 1) * (tile_bytes + scale_bytes), MEM_ALIGNMENT);
+    const size_t cycle = cached ? CACHED_TILES : n_tiles + 1;
+    double best = 0;
+    tile.n_inputs = n_inputs;
+    for (size_t trial = 0; trial < TRIALS; trial++, b->used += trial_bytes) {
+        if (b->used + trial_bytes > WEIGHT_BYTES)
+            b->used = 0;
+        const uint8_t *weights = b->weights + b->used, *scales = weights + cycle * tile_bytes;
+        const double began = thread_seconds();
+        for (size_t i = 0; i < n_tiles; i++) {
+            tile.weights = weights + i % cycle * tile_bytes;
+            tile.next = weights + (i + 1) % cycle * tile_bytes;
+            tile.row_scales = scales + i % cycle * scale_bytes;
+            if (n_inputs)
+                b->kernels.fast[tile.format->id].multiply(&tile);
+            else
+                b->kernels.decode[tile.format->id](&tile, b->out);
         }
-        const double seconds = (clock_seconds() - began) / (double)per_trial;
-        best = seconds < best ? seconds : best;
+        const double rate = 1e-9 * (double)(n_tiles * products) / (thread_seconds() - began);
+        best = rate > best ? rate : best;
     }
     return best;
 }
 
-static void print_row(cpu_matmul kernel, cpu_tile tile)
+static void print_row(bench *b, cpu_tile tile)
 {
-    static const size_t counts[] = {1, 2, 4, 8, 32, MOST_INPUTS};
-    printf("%-8s%-10s", tile.format->name, tile.interleaved ? "resident" : "as filed");
-    for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        tile.n_inputs = counts[i];
-        const double giga_rows = 1e-9 * CPU_TILE / time_tile(kernel, tile);
-        if (i == 0)
-            printf("%8.1f", giga_rows * (double)tile.row_bytes);
-        printf("%8.1f", giga_rows * (double)(tile.n_blocks * NUMERICS_BLOCK * counts[i]));
+    static const size_t counts[] = {2, 4, 16, MOST_INPUTS};
+    const double one = measure(b, tile, 1, false);
+    printf("%-15s%-9s%7.1f%7.1f%7.1f", tile.format->name,
+           tile.interleaved ? "resident" : "as filed",
+           one * (double)(tile.row_bytes + tile.scale_row_bytes) / (double)b->columns, one,
+           measure(b, tile, 1, true));
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        printf("%7.1f", measure(b, tile, counts[i], false));
+    printf("%7.1f\n", measure(b, tile, 0, false));
+}
+
+/* Scale planes are as published: FP8's for 128 columns, int8's for a row, and the rest for 64. */
+static void time_format(bench *b, const format *kind)
+{
+    const cpu_matmul matmul = b->kernels.fast[kind->id];
+    const size_t n_blocks = b->columns / NUMERICS_BLOCK;
+    cpu_tile tile = {.format = kind,
+                     .row_bytes = format_bytes(kind, b->columns),
+                     .n_blocks = n_blocks,
+                     .inputs = b->inputs,
+                     .input_bytes = n_blocks * cpu_input_block_bytes(matmul.input) | MEM_ALIGNMENT,
+                     .out = b->out,
+                     .panel = b->panel,
+                     .blocks_per_scale = kind->widen               ? 4
+                                         : kind->id == FORMAT_INT8 ? n_blocks
+                                                                   : 2,
+                     .scales = kind->widen ? b->values : NULL};
+    if (kind->unpack && kind->has_scale_plane)
+        tile.scale_row_bytes = n_blocks / tile.blocks_per_scale * sizeof(float);
+    for (size_t i = 0; i < MOST_INPUTS; i++)
+        b->kernels.prepare[matmul.input](b->values, n_blocks, b->inputs + i * tile.input_bytes);
+    print_row(b, tile);
+    tile.interleaved = true;
+    if (matmul.lanes)
+        print_row(b, tile);
+}
+
+/* A grid's speed depends on which entries are picked, so the bytes are random. None is a NaN in
+ * FP8, or the top of one in another float. */
+static void fill_weights(uint8_t *weights)
+{
+    uint64_t state = 1;
+    for (size_t i = 0; i < WEIGHT_BYTES; i++) {
+        state = state * 6364136223846793005u + 1;
+        const uint8_t byte = (uint8_t)(state >> 56);
+        weights[i] = (byte & 0x7c) == 0x7c ? byte ^ 0x40 : byte;
     }
-    putchar('\n');
 }
 
 int main(int argc, char **argv)
@@ -57,41 +122,28 @@ int main(int argc, char **argv)
     cpu_tier tier = CPU_TIER_COUNT - 1;
     while (!cpu_tier_present(tier))
         tier--;
-    cpu_kernels kernels;
-    cpu_kernels_init(&kernels, tier);
-    uint8_t *weights = mem_alloc(NULL, WEIGHT_BYTES, 1);
-    uint8_t *inputs = mem_alloc(NULL, MOST_INPUTS, columns * sizeof(float) + MEM_ALIGNMENT);
-    float *out = mem_alloc(NULL, MOST_INPUTS * CPU_TILE, sizeof *out);
-    uint8_t *panel = mem_alloc(NULL, cpu_panel_bytes(columns / NUMERICS_BLOCK), 1);
-    if (!weights || !inputs || !out || !panel) {
+    bench b = {.columns = columns,
+               .weights = mem_alloc(NULL, WEIGHT_BYTES, 1),
+               .inputs = mem_alloc(NULL, MOST_INPUTS, columns * sizeof(float) + MEM_ALIGNMENT),
+               .panel = mem_alloc(NULL, cpu_panel_bytes(columns / NUMERICS_BLOCK), 1),
+               .values = mem_alloc(NULL, columns, sizeof(float)),
+               .out = mem_alloc(NULL, size_max(MOST_INPUTS, columns) * CPU_TILE, sizeof(float))};
+    if (!b.weights || !b.inputs || !b.panel || !b.values || !b.out) {
         fputs("out of memory\n", stderr);
         return 1;
     }
-    memset(weights, 0x31, WEIGHT_BYTES); /* no kernel's time depends on the values */
-    memset(inputs, 0x31, MOST_INPUTS * (columns * sizeof(float) + MEM_ALIGNMENT));
+    cpu_kernels_init(&b.kernels, tier);
+    fill_weights(b.weights);
+    for (size_t i = 0; i < columns; i++)
+        b.values[i] = (float)(i % 7) - 3.5f;
     float_mode_enter();
 
-    printf("%s, one thread, rows of %zu. GB/s for one input, then GMAC/s by number of inputs.\n"
-           "format  layout       GB/s       1       2       4       8      32     512\n",
+    printf("%s, one thread, rows of %zu, from memory. GB/s for one input; GMAC/s for one, for one\n"
+           "from the cache, and for more; and billions of weights a second decoded to f32.\n"
+           "format         layout      GB/s      1 cached      2      4     16    512 decode\n",
            cpu_tier_name(tier), columns);
-    for (format_id id = 0; id < FORMAT_COUNT; id++) {
-        const format *kind = format_get(id);
-        const size_t n_blocks = columns / NUMERICS_BLOCK;
-        const size_t input_bytes = n_blocks * cpu_input_block_bytes(kernels.fast[id].input);
-        if (argc > 1 && strcmp(argv[1], kind->name) != 0)
-            continue;
-        for (int interleaved = 0; interleaved <= (kernels.fast[id].lanes > 0); interleaved++)
-            print_row(kernels.fast[id], (cpu_tile){.format = kind,
-                                                   .weights = weights,
-                                                   .row_bytes = format_bytes(kind, columns),
-                                                   .n_blocks = n_blocks,
-                                                   .inputs = inputs,
-                                                   .input_bytes = input_bytes | MEM_ALIGNMENT,
-                                                   .out = out,
-                                                   .panel = panel,
-                                                   .scales = (const float *)inputs,
-                                                   .blocks_per_scale = 4,
-                                                   .interleaved = interleaved});
-    }
+    for (format_id id = 0; id < FORMAT_COUNT; id++)
+        if (argc < 2 || !strcmp(argv[1], "all") || !strcmp(argv[1], format_get(id)->name))
+            time_format(&b, format_get(id));
     return 0;
 }

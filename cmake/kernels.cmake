@@ -3,7 +3,7 @@
 
 set(cpu_folder ${PROJECT_SOURCE_DIR}/src/backend/cpu)
 set(portable_kernels portable/products.c portable/rowwise.c)
-set(vector_kernels portable/rowwise.c vector/general.c vector/integer.c vector/float.c
+set(vector_kernels portable/rowwise.c vector/integer.c vector/float.c
                    vector/attention.c)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
@@ -18,7 +18,8 @@ function(add_kernels build)
     # With a check on each pointer and sum, the unrolled kernels take tens of minutes to compile.
     # Every load and store is still bounds-checked.
     target_compile_options(kernels_${build} PRIVATE -g1 -fno-sanitize-address-use-after-scope
-      -fno-sanitize=pointer-overflow,alignment,null,object-size,signed-integer-overflow)
+      -fno-sanitize=pointer-overflow,alignment,null,object-size,signed-integer-overflow
+      $<$<C_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   endif()
   target_include_directories(kernels_${build} PRIVATE ${cpu_folder}/${arg_VECTORS})
   set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:kernels_${build}> PARENT_SCOPE)

@@ -24,7 +24,7 @@ if(TARGET kernels_avx512)
   set(kernel_objects)
   set(flags ${avx2_flags} -O1 -Wno-psabi -isystem ${CMAKE_CURRENT_SOURCE_DIR}/backend/emulated)
   add_kernels(emulated VECTORS avx512
-              SOURCES vector/general.c vector/integer.c vector/float.c vector/attention.c
+              SOURCES vector/integer.c vector/float.c vector/attention.c
               FLAGS ${flags})
   add_kernels(emulatedbf16 VECTORS avx512 SOURCES vector/float.c FLAGS ${flags} -DCPU_HAS_BF16)
   target_sources(test_kernels PRIVATE ${kernel_objects})

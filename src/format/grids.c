@@ -1,6 +1,10 @@
 /* The values are from ggml: MIT licence, copyright the ggml authors. */
 #include "format/grids.h"
 
+const int8_t levels_iq4[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                               1,    13,   25,  38,  53,  69,  89,  113};
+const int8_t levels_fp4[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
 /* clang-format off */
 const uint32_t grid_iq3_s[512] = {
     0x01010101, 0x01010103, 0x01010105, 0x0101010b, 0x0101010f, 0x01010301, 0x01010303, 0x01010305,

@@ -1,8 +1,12 @@
-/* The codebooks of the IQ1, IQ2 and IQ3 formats. An entry holds one byte for each of 8 or 4
+/* The codebooks of the IQ formats and MXFP4. A grid's entry holds one byte for each of 8 or 4
  * columns, the first column lowest. The values are ggml's (MIT, copyright the ggml authors). */
 #pragma once
 
 #include <stdint.h>
+
+/* What a nibble stands for. MXFP4's are twice each e2m1 value. */
+extern const int8_t levels_iq4[16];
+extern const int8_t levels_fp4[16];
 
 /* Magnitudes, none of them zero. */
 extern const uint32_t grid_iq3_s[512];

@@ -1,12 +1,7 @@
-/* Formats with one code for each weight, beyond those in unpack.c. The two tables of levels are
- * ggml's (MIT, copyright the ggml authors). */
+/* Formats with one code for each weight, beyond those in unpack.c. */
+#include "format/grids.h"
 #include "format/scalar.h"
 #include "format/unpack.h"
-
-static const int8_t iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                      1,    13,   25,  38,  53,  69,  89,  113};
-/* Twice each e2m1 value. */
-static const int8_t fp4_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 /* Byte i holds column i in its low nibble and column i + 16 in its high one. */
 static void look_up_nibbles(const uint8_t *restrict bytes, const int8_t *restrict levels,
@@ -94,14 +89,14 @@ void unpack_mxfp4(const uint8_t *block, format_group *groups)
     const uint32_t exponent = block[0];
     const uint32_t bits = exponent < 2 ? 1u << (21 + exponent) : (exponent - 1) << 23;
     set_group(groups, float_from_bits(bits), 1, 1);
-    look_up_nibbles(block + 1, fp4_levels, groups->values);
+    look_up_nibbles(block + 1, levels_fp4, groups->values);
 }
 
 /* f16 scale, 16 bytes of nibbles. */
 void unpack_iq4_nl(const uint8_t *block, format_group *groups)
 {
     set_group(groups, half_to_float(load_u16(block)), 1, 1);
-    look_up_nibbles(block + 2, iq4_levels, groups->values);
+    look_up_nibbles(block + 2, levels_iq4, groups->values);
 }
 
 /* f16 scale, eight multipliers plus 32 (2 bytes of top bit pairs, 4 of low nibbles), then 16 bytes
@@ -113,6 +108,6 @@ void unpack_iq4_xs(const uint8_t *block, format_group *groups)
     for (int g = 0; g < 8; g++) {
         const int multiplier = (int)((low >> 4 * g & 15) | (high >> 2 * g & 3) << 4) - 32;
         set_group(&groups[g], scale, multiplier, multiplier);
-        look_up_nibbles(block + 8 + 16 * g, iq4_levels, groups[g].values);
+        look_up_nibbles(block + 8 + 16 * g, levels_iq4, groups[g].values);
     }
 }

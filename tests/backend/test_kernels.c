@@ -1,5 +1,6 @@
 /* Every tier must equal the baseline build of the portable kernels, bit for bit. */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "backend/cpu/interleave.h"
@@ -9,8 +10,18 @@
 
 cpu_installer cpu_install_products_baseline, cpu_install_rowwise_baseline;
 
-/* ANY_SCALE lets a block's scales be huge, infinite or NaN. */
-typedef enum { RANDOM, ANY_SCALE, WIDE_RANGE, ALL_HIGHEST, ALL_LOWEST, OPPOSED, N_FILLS } fill;
+/* ANY_SCALE lets a block's scales be huge, infinite or NaN. MATCHED gives each block one byte, and
+ * each input the signs of a row, for the largest sums that a code can make. */
+typedef enum {
+    RANDOM,
+    ANY_SCALE,
+    WIDE_RANGE,
+    ALL_HIGHEST,
+    ALL_LOWEST,
+    OPPOSED,
+    MATCHED,
+    N_FILLS
+} fill;
 
 static cpu_kernels baseline(void)
 {
@@ -65,32 +76,87 @@ static bool has_usable_scales(const format *kind, const uint8_t *block)
     return fabsf(groups[0].scale) < 0x1p64f && isfinite(groups[0].offset);
 }
 
+static bool is_scale_byte(const format *kind, size_t at)
+{
+    if (kind->has_scale_plane)
+        return false;
+    if (kind->scale_at)
+        return at >= (kind->id == FORMAT_Q6_K ? 192 : kind->scale_at);
+    if (kind->id == FORMAT_Q4_K || kind->id == FORMAT_Q5_K || kind->id == FORMAT_IQ4_XS)
+        return at < (kind->has_offset ? 16u : 8u);
+    return at < (kind->id == FORMAT_MXFP4 ? 1u : kind->has_offset && !kind->zero_point ? 4u : 2u);
+}
+
 /* The extreme fills give every code its highest or its lowest value, or a grid's last or first. */
 static void make_integer_weights(const format *kind, uint8_t *block, size_t n, fill how,
                                  uint64_t *seed)
 {
     const bool is_signed_byte = kind->max_value == INT8_MAX;
-    const int extreme = how == ALL_LOWEST ? (is_signed_byte ? 0x80 : 0)
-                        : is_signed_byte  ? 0x7f
-                                          : 0xff;
-    for (size_t i = 0; i < n; i += kind->block_weights, block += kind->block_bytes) {
+    const size_t extreme = how == ALL_LOWEST ? (is_signed_byte ? 0x80 : 0)
+                           : is_signed_byte  ? 0x7f
+                                             : 0xff;
+    for (size_t i = 0; i < n / kind->block_weights; i++, block += kind->block_bytes) {
         do {
-            for (size_t at = 0; at < kind->block_bytes; at++) {
-                const bool is_scale = kind->id == FORMAT_Q6_K ? at >= 192
-                                      : kind->scale_at        ? at >= kind->scale_at
-                                      : kind->block_weights > 32
-                                          ? at < 16
-                                          : at < (kind->has_offset && !kind->zero_point ? 4u : 2u);
-                block[at] = (uint8_t)(how <= WIDE_RANGE || is_scale ? (int)(random_bits(seed) >> 24)
-                                                                    : extreme);
-            }
+            for (size_t at = 0; at < kind->block_bytes; at++)
+                block[at] =
+                    (uint8_t)(how <= WIDE_RANGE || is_scale_byte(kind, at) ? random_bits(seed) >> 24
+                              : how == MATCHED                             ? i
+                                                                           : extreme);
         } while (how != ANY_SCALE && !has_usable_scales(kind, block));
     }
 }
 
-/* For the longest row here, whose last stretch is short. */
-enum { BLOCKS_PER_SCALE = 6 };
-static const float block_scales[] = {0.3f, 1.7f, 1e-3f, 0.9f, 2.1f, 0.11f, 0.6f};
+/* A tile in the file's order, with its scales. Both start at an odd address and end where their
+ * memory does, so that a sanitizer sees any read beyond them. */
+static cpu_tile make_tile(const format *kind, size_t columns, size_t blocks_per_scale, fill how,
+                          uint64_t *seed)
+{
+    const size_t n_scales = size_divide_up(columns / NUMERICS_BLOCK, blocks_per_scale);
+    cpu_tile tile = {.format = kind,
+                     .row_bytes = format_bytes(kind, columns),
+                     .n_blocks = columns / NUMERICS_BLOCK};
+    uint8_t *weights = (uint8_t *)testing_alloc(CPU_TILE * tile.row_bytes + 1, 1) + 1;
+    tile.weights = tile.next = weights;
+    if (kind->unpack)
+        make_integer_weights(kind, weights, CPU_TILE * columns, how, seed);
+    else
+        make_float_weights(kind, weights, CPU_TILE * columns, seed);
+    if (!kind->has_scale_plane)
+        return tile;
+    tile.blocks_per_scale = blocks_per_scale;
+    float *scales = make_floats(kind->unpack ? CPU_TILE * n_scales : n_scales, RANDOM, seed);
+    if (how == ANY_SCALE)
+        scales[0] = 0x1p125f;
+    if (!kind->unpack) {
+        tile.scales = scales;
+        return tile;
+    }
+    tile.scale_row_bytes = n_scales * sizeof(float);
+    uint8_t *room = testing_alloc(CPU_TILE * tile.scale_row_bytes + 1, 1);
+    tile.row_scales = memcpy(room + 1, scales, CPU_TILE * tile.scale_row_bytes);
+    free(scales);
+    return tile;
+}
+
+static void free_tile(const cpu_tile *tile)
+{
+    free((void *)(tile->weights - 1));
+    free((void *)tile->scales);
+    if (tile->row_scales)
+        free((void *)(tile->row_scales - 1));
+}
+
+static float *make_outputs(size_t n)
+{
+    return memset(testing_alloc(n, sizeof(float)), 0x7f, n * sizeof(float));
+}
+
+static float *decode(const cpu_kernels *kernels, const cpu_tile *tile)
+{
+    float *out = make_outputs(CPU_TILE * tile->n_blocks * NUMERICS_BLOCK);
+    kernels->decode[tile->format->id](tile, out);
+    return out;
+}
 
 static float *multiply(const cpu_kernels *kernels, bool exact, cpu_tile tile, const float *inputs)
 {
@@ -101,16 +167,7 @@ static float *multiply(const cpu_kernels *kernels, bool exact, cpu_tile tile, co
     uint8_t *prepared = testing_alloc(tile.n_inputs, tile.input_bytes);
     kernels->prepare[matmul.input](inputs, tile.n_inputs * tile.n_blocks, prepared);
     tile.inputs = prepared;
-    float row_scales[CPU_TILE][COUNT_OF(block_scales)];
-    for (size_t row = 0; row < CPU_TILE; row++)
-        for (size_t i = 0; i < COUNT_OF(block_scales); i++)
-            row_scales[row][i] = block_scales[i] * (float)(row + 1);
-    tile.scales = tile.format->has_scale_plane && tile.format->widen ? block_scales : NULL;
-    tile.row_scales = (const uint8_t *)row_scales;
-    tile.scale_row_bytes = sizeof row_scales[0];
-    tile.blocks_per_scale = BLOCKS_PER_SCALE;
-    tile.out = testing_alloc(tile.n_inputs * CPU_TILE, sizeof(float));
-    memset(tile.out, 0x7f, tile.n_inputs * CPU_TILE * sizeof(float));
+    tile.out = make_outputs(tile.n_inputs * CPU_TILE);
     tile.panel = testing_alloc(cpu_panel_bytes(tile.n_blocks), 1);
     matmul.multiply(&tile);
     free(tile.panel);
@@ -118,53 +175,74 @@ static float *multiply(const cpu_kernels *kernels, bool exact, cpu_tile tile, co
     return tile.out;
 }
 
-static void compare_matmul(const cpu_kernels *kernels, const format *kind, size_t columns, fill how)
+static void require_and_free(const float *expected, float *found, size_t n, const cpu_tile *tile)
 {
-    enum { MOST_INPUTS = 19 };
+    char what[80];
+    snprintf(what, sizeof what, "%s%s, %zu blocks by %zu inputs", tile->format->name,
+             tile->interleaved ? " interleaved" : "", tile->n_blocks, tile->n_inputs);
+    require_same(expected, found, n, what);
+    free(found);
+}
+
+/* Decodes, and multiplies by each number of inputs that has a path of its own, in each layout. */
+static void compare_matmul(const cpu_kernels *kernels, const format *kind, size_t columns,
+                           size_t blocks_per_scale, fill how)
+{
     const cpu_kernels specification = baseline();
+    const size_t most_inputs = how == MATCHED ? CPU_TILE : 19;
     uint64_t seed = columns + how;
-    const size_t row_bytes = format_bytes(kind, columns);
-    uint8_t *weights = testing_alloc(CPU_TILE * row_bytes + 1, 1); /* used from an odd address */
-    if (kind->unpack)
-        make_integer_weights(kind, weights + 1, CPU_TILE * columns, how, &seed);
-    else
-        make_float_weights(kind, weights + 1, CPU_TILE * columns, &seed);
-    const cpu_interleaving layout = {kind, row_bytes, kernels->fast[kind->id].lanes};
-    uint8_t *laid = testing_alloc(CPU_TILE, row_bytes), *restored = testing_alloc(row_bytes, 1);
+    cpu_tile tiles[2];
+    tiles[0] = tiles[1] = make_tile(kind, columns, blocks_per_scale, how, &seed);
+    const cpu_interleaving layout = {kind, tiles[0].row_bytes, kernels->fast[kind->id].lanes};
+    uint8_t *laid = testing_alloc(CPU_TILE, layout.row_bytes);
     for (size_t row = 0; layout.lanes && row < CPU_TILE; row++)
-        cpu_interleave_row(&layout, laid, row, weights + 1 + row * row_bytes);
-    for (size_t row = 0; layout.lanes && row < CPU_TILE; row++) {
-        cpu_restore_row(&layout, laid, row, restored);
-        assert_memory_equal(restored, weights + 1 + row * row_bytes, row_bytes);
-    }
-    float *inputs = make_floats(MOST_INPUTS * columns, how, &seed);
-    cpu_tile tile = {.format = kind,
-                     .weights = weights + 1,
-                     .row_bytes = row_bytes,
-                     .n_blocks = columns / NUMERICS_BLOCK,
-                     .next = weights};
+        cpu_interleave_row(&layout, laid, row, tiles[0].weights + row * layout.row_bytes);
+    tiles[1].weights = laid;
+    tiles[1].interleaved = true;
+    const cpu_tile *end = tiles + (layout.lanes ? 2 : 1);
+
+    float *weights = decode(&specification, tiles);
+    for (const cpu_tile *tile = tiles; tile < end; tile++)
+        require_and_free(weights, decode(kernels, tile), CPU_TILE * columns, tile);
+
+    float *inputs = make_floats(most_inputs * columns, how, &seed);
+    for (size_t i = 0; how == MATCHED && i < CPU_TILE * columns; i++)
+        inputs[i] = copysignf(3, weights[i]);
     for (int exact = 0; exact <= (specification.exact[kind->id] != NULL); exact++) {
-        tile.n_inputs = MOST_INPUTS;
-        float *expected = multiply(&specification, exact, tile, inputs);
-        for (; tile.n_inputs > 0; tile.n_inputs = size_min(tile.n_inputs - 1, 7)) {
-            float *found = multiply(kernels, exact, tile, inputs);
-            require_same(expected, found, tile.n_inputs * CPU_TILE, kind->name);
-            free(found);
-            if (layout.lanes) {
-                cpu_tile laid_tile = tile;
-                laid_tile.weights = laid;
-                laid_tile.interleaved = true;
-                found = multiply(kernels, exact, laid_tile, inputs);
-                require_same(expected, found, tile.n_inputs * CPU_TILE, "interleaved");
-                free(found);
+        tiles[0].n_inputs = most_inputs;
+        float *expected = multiply(&specification, exact, tiles[0], inputs);
+        for (cpu_tile *tile = tiles; tile < end; tile++) {
+            for (size_t n = most_inputs; n > 1; n = size_min(n - 1, 7)) {
+                tile->n_inputs = n;
+                require_and_free(expected, multiply(kernels, exact, *tile, inputs), n * CPU_TILE,
+                                 tile);
             }
+            tile->n_inputs = 1;
+            for (size_t i = 0; i < (how == MATCHED ? most_inputs : 1); i++)
+                require_and_free(expected + i * CPU_TILE,
+                                 multiply(kernels, exact, *tile, inputs + i * columns), CPU_TILE,
+                                 tile);
         }
         free(expected);
     }
     free(inputs);
-    free(restored);
-    free(laid);
     free(weights);
+    free(laid);
+    free_tile(tiles);
+}
+
+static void compare_format(const cpu_kernels *kernels, const format *kind, fill how)
+{
+    const size_t shortest = size_max(kind->block_weights, NUMERICS_BLOCK);
+    compare_matmul(kernels, kind, how == MATCHED ? 8 * shortest : shortest, 2, how);
+    if (how != RANDOM && how != WIDE_RANGE)
+        return;
+    /* More than one panel and a part of another, with scales that straddle them. */
+    const size_t columns = 1024 + size_max(shortest, 3 * shortest % 256);
+    compare_matmul(kernels, kind, columns, 6, how);
+    const size_t blocks_per_scale[] = {1, 2, 4, columns / NUMERICS_BLOCK};
+    for (size_t i = 0; kind->has_scale_plane && i < COUNT_OF(blocks_per_scale); i++)
+        compare_matmul(kernels, kind, columns, blocks_per_scale[i], how);
 }
 
 static void compare_product(const cpu_kernels *kernels, cpu_product product, uint64_t *seed)
@@ -242,12 +320,8 @@ static void compare_all(const cpu_kernels *kernels)
 {
     const float_mode mode = float_mode_enter();
     for (fill how = 0; how < N_FILLS; how++) {
-        for (format_id id = 0; id < FORMAT_COUNT; id++) {
-            const format *kind = format_get(id);
-            compare_matmul(kernels, kind, size_max(kind->block_weights, NUMERICS_BLOCK), how);
-            if (how == RANDOM || how == WIDE_RANGE) /* more than one panel, and a part of another */
-                compare_matmul(kernels, kind, 1280, how);
-        }
+        for (format_id id = 0; id < FORMAT_COUNT; id++)
+            compare_format(kernels, format_get(id), how);
         compare_rowwise(kernels, how);
     }
     uint64_t seed = 1;
@@ -284,8 +358,8 @@ TEST(avx512)
 }
 
 #ifdef __x86_64__
-cpu_installer cpu_install_general_emulated, cpu_install_integer_emulated,
-    cpu_install_float_emulated, cpu_install_attention_emulated, cpu_install_float_emulatedbf16;
+cpu_installer cpu_install_integer_emulated, cpu_install_float_emulated,
+    cpu_install_attention_emulated, cpu_install_float_emulatedbf16;
 #endif
 
 TEST(avx512_emulated)
@@ -295,7 +369,6 @@ TEST(avx512_emulated)
 #ifdef __x86_64__
     cpu_kernels kernels;
     cpu_kernels_init(&kernels, CPU_AVX2);
-    cpu_install_general_emulated(&kernels);
     cpu_install_integer_emulated(&kernels);
     cpu_install_float_emulated(&kernels);
     cpu_install_attention_emulated(&kernels);
@@ -303,8 +376,8 @@ TEST(avx512_emulated)
 
     cpu_install_float_emulatedbf16(&kernels);
     const float_mode mode = float_mode_enter();
-    compare_matmul(&kernels, format_get(FORMAT_BF16), 1280, RANDOM);
-    compare_matmul(&kernels, format_get(FORMAT_BF16), 1280, WIDE_RANGE);
+    compare_format(&kernels, format_get(FORMAT_BF16), RANDOM);
+    compare_format(&kernels, format_get(FORMAT_BF16), WIDE_RANGE);
     float_mode_set(mode);
 #endif
 }
@@ -312,27 +385,26 @@ TEST(avx512_emulated)
 /* The tiers agree with the specification; this holds the specification to the maths. */
 TEST(specification_is_a_dot_product)
 {
-    enum { COLUMNS = 512 };
+    enum { COLUMNS = 512, BLOCKS_PER_SCALE = 6, N_SCALES = 3 };
     const cpu_kernels kernels = baseline();
     uint64_t seed = 5;
     float *input = make_floats(COLUMNS, RANDOM, &seed), row[COLUMNS];
     for (format_id id = 0; id < FORMAT_COUNT; id++) {
         const format *kind = format_get(id);
-        const size_t row_bytes = format_bytes(kind, COLUMNS);
-        uint8_t *weights = testing_alloc(CPU_TILE, row_bytes);
-        if (kind->unpack)
-            make_integer_weights(kind, weights, CPU_TILE * COLUMNS, RANDOM, &seed);
-        else
-            make_float_weights(kind, weights, CPU_TILE * COLUMNS, &seed);
-        const cpu_tile tile = {kind, weights, row_bytes, COLUMNS / NUMERICS_BLOCK, .n_inputs = 1};
+        cpu_tile tile = make_tile(kind, COLUMNS, BLOCKS_PER_SCALE, RANDOM, &seed);
+        tile.n_inputs = 1;
         float *found = multiply(&kernels, false, tile, input);
         for (size_t r = 0; r < CPU_TILE - (kind->id == FORMAT_FP8); r++) {
-            format_decode(kind, weights + r * row_bytes, COLUMNS, row);
+            format_decode(kind, tile.weights + r * tile.row_bytes, COLUMNS, row);
+            float scales[N_SCALES] = {1, 1, 1};
+            if (kind->has_scale_plane)
+                memcpy(scales,
+                       kind->unpack ? tile.row_scales + r * sizeof scales
+                                    : (const void *)tile.scales,
+                       sizeof scales);
             double exact = 0, energy = 0;
             for (size_t i = 0; i < COLUMNS; i++) {
-                if (kind->has_scale_plane)
-                    row[i] *= block_scales[i / NUMERICS_BLOCK / BLOCKS_PER_SCALE] *
-                              (kind->unpack ? (float)(r + 1) : 1);
+                row[i] *= scales[i / NUMERICS_BLOCK / BLOCKS_PER_SCALE];
                 exact += (double)row[i] * input[i];
                 energy += (double)row[i] * row[i];
             }
@@ -340,7 +412,7 @@ TEST(specification_is_a_dot_product)
             REQUIRE(fabs(found[r] - exact) <= (kind->activation ? 0.01 : 1e-6) * sqrt(energy));
         }
         free(found);
-        free(weights);
+        free_tile(&tile);
     }
     free(input);
 }

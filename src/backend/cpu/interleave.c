@@ -2,13 +2,8 @@
 
 #include <string.h>
 
-CPU_INLINE void move(uint8_t *laid, uint8_t *plain, size_t bytes, bool restore)
-{
-    memcpy(restore ? plain : laid, restore ? laid : plain, bytes);
-}
-
-CPU_INLINE void move_row(const cpu_interleaving *layout, uint8_t *matrix, size_t row,
-                         uint8_t *plain, bool restore)
+void cpu_interleave_row(const cpu_interleaving *layout, uint8_t *matrix, size_t row,
+                        const uint8_t *bytes)
 {
     const size_t lanes = layout->lanes, lane = row % lanes, row_bytes = layout->row_bytes;
     const size_t block_bytes = layout->format->block_bytes, half_at = layout->format->scale_at;
@@ -17,20 +12,8 @@ CPU_INLINE void move_row(const cpu_interleaving *layout, uint8_t *matrix, size_t
     uint8_t *set = matrix + (row - lane) * row_bytes;
     for (size_t block = 0; block < row_bytes; block += block_bytes) {
         if (has_half)
-            move(set + (block + half_at) * lanes + 2 * lane, plain + block + half_at, 2, restore);
+            memcpy(set + (block + half_at) * lanes + 2 * lane, bytes + block + half_at, 2);
         for (size_t at = block + first_word; at + 4 <= block + block_bytes; at += 4)
-            move(set + at * lanes + 4 * lane, plain + at, 4, restore);
+            memcpy(set + at * lanes + 4 * lane, bytes + at, 4);
     }
-}
-
-void cpu_interleave_row(const cpu_interleaving *layout, uint8_t *matrix, size_t row,
-                        const uint8_t *bytes)
-{
-    move_row(layout, matrix, row, (uint8_t *)bytes, false);
-}
-
-void cpu_restore_row(const cpu_interleaving *layout, const uint8_t *matrix, size_t row,
-                     uint8_t *bytes)
-{
-    move_row(layout, (uint8_t *)matrix, row, bytes, true);
 }

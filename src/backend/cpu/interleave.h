@@ -16,5 +16,3 @@ typedef struct {
 /* `matrix` is the first row of any set, and `row` counts from there. */
 void cpu_interleave_row(const cpu_interleaving *layout, uint8_t *matrix, size_t row,
                         const uint8_t *bytes);
-void cpu_restore_row(const cpu_interleaving *layout, const uint8_t *matrix, size_t row,
-                     uint8_t *bytes);

@@ -113,7 +113,7 @@ typedef struct {
     cpu_matmul fast[FORMAT_COUNT];
     /* Over CPU_INPUT_F32. A format with no entry is decoded to f32 first. */
     void (*exact[FORMAT_COUNT])(const cpu_tile *tile);
-    /* The weights of a tile that is not interleaved, times their scales, as [CPU_TILE][columns]. */
+    /* The weights times their scales, as [CPU_TILE][columns], from any layout that `fast` takes. */
     void (*decode[FORMAT_COUNT])(const cpu_tile *tile, float *out);
     void (*prepare[CPU_INPUT_COUNT])(const float *in, size_t n_blocks, void *out);
 

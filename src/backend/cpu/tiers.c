@@ -12,10 +12,10 @@ const char *cpu_tier_name(cpu_tier tier)
 #ifdef __x86_64__
 
 cpu_installer cpu_install_products_fma, cpu_install_rowwise_fma;
-cpu_installer cpu_install_rowwise_avx2, cpu_install_general_avx2, cpu_install_integer_avx2,
-    cpu_install_float_avx2, cpu_install_attention_avx2;
-cpu_installer cpu_install_rowwise_avx512, cpu_install_general_avx512, cpu_install_integer_avx512,
-    cpu_install_float_avx512, cpu_install_attention_avx512, cpu_install_float_avx512bf16;
+cpu_installer cpu_install_rowwise_avx2, cpu_install_integer_avx2, cpu_install_float_avx2,
+    cpu_install_attention_avx2;
+cpu_installer cpu_install_rowwise_avx512, cpu_install_integer_avx512, cpu_install_float_avx512,
+    cpu_install_attention_avx512, cpu_install_float_avx512bf16;
 
 bool cpu_tier_present(cpu_tier tier)
 {
@@ -35,14 +35,12 @@ static void install_tier(cpu_kernels *kernels, cpu_tier tier)
     }
     if (tier >= CPU_AVX2) {
         cpu_install_rowwise_avx2(kernels);
-        cpu_install_general_avx2(kernels);
         cpu_install_integer_avx2(kernels);
         cpu_install_float_avx2(kernels);
         cpu_install_attention_avx2(kernels);
     }
     if (tier >= CPU_AVX512) {
         cpu_install_rowwise_avx512(kernels);
-        cpu_install_general_avx512(kernels);
         cpu_install_integer_avx512(kernels);
         cpu_install_float_avx512(kernels);
         cpu_install_attention_avx512(kernels);

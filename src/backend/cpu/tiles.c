@@ -130,16 +130,10 @@ static cpu_tile find_tile(const cpu_backend *cpu, const backend_matrix *matrix, 
 const float *cpu_decode_tile(const cpu_backend *cpu, const backend_matrix *matrix, size_t index,
                              const cpu_tile_room *room)
 {
-    const cpu_interleaving layout = layout_of(cpu, matrix, index * CPU_TILE);
     const size_t n_rows = rows_in_tile(matrix, index);
     cpu_tile tile = find_tile(cpu, matrix, index, room);
-    for (size_t row = 0; tile.interleaved && row < CPU_TILE; row++)
-        cpu_restore_row(&layout, tile.weights, row, room->panel + row * tile.row_bytes);
     if (n_rows < CPU_TILE)
-        memcpy(room->panel, tile.weights, n_rows * tile.row_bytes);
-    if (tile.interleaved || n_rows < CPU_TILE)
-        tile.weights = room->panel;
-    tile.interleaved = false;
+        tile.weights = memcpy(room->panel, tile.weights, n_rows * tile.row_bytes);
     cpu->kernels.decode[matrix->format->id](&tile, (float *)room->weights);
     return (const float *)room->weights;
 }

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#define SIMDE_NO_INLINE /* thousands of inlined copies take minutes to compile */
 #define SIMDE_X86_AVX512F_ENABLE_NATIVE_ALIASES
 #define SIMDE_X86_AVX512BW_ENABLE_NATIVE_ALIASES
 #define SIMDE_X86_AVX512VNNI_ENABLE_NATIVE_ALIASES
@@ -35,6 +36,13 @@ static inline __m512i emulated_cvtepu16_epi32(__m256i words)
     return (__m512i) __builtin_convertvector((narrow)words, wide);
 }
 
+static inline __m512i emulated_cvtepi8_epi32(__m128i bytes)
+{
+    typedef int8_t narrow __attribute__((vector_size(16)));
+    typedef int32_t wide __attribute__((vector_size(64)));
+    return (__m512i) __builtin_convertvector((narrow)bytes, wide);
+}
+
 static inline __m512 emulated_fmadd_ps(__m512 a, __m512 b, __m512 c)
 {
     const emulated_vector x = {a}, y = {b}, z = {c};
@@ -62,26 +70,19 @@ static __attribute__((noinline, unused)) __m512 emulated_dpbf16_ps(__m512 sum, _
     return out.whole;
 }
 
-/* Out of line, since thousands of inlined copies take minutes to compile. */
-static __attribute__((noinline, unused)) __m512i emulated_dpbusd_epi32(__m512i sum, __m512i a,
-                                                                       __m512i b)
-{
-    return simde_mm512_dpbusd_epi32(sum, a, b);
-}
-
 #undef _mm512_madd_epi16
 #undef _mm512_shuffle_f32x4
 #undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtph_ps
 #undef _mm512_fmadd_ps
 #undef _mm512_fnmadd_ps
 #undef _mm512_dpbf16_ps
-#undef _mm512_dpbusd_epi32
 #define _mm512_madd_epi16 simde_mm512_madd_epi16       /* its alias is wrong in some releases */
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4 /* and this one has none */
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
+#define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_fmadd_ps emulated_fmadd_ps
 #define _mm512_fnmadd_ps(a, b, c) emulated_fmadd_ps(-(a), b, c)
 #define _mm512_dpbf16_ps(sum, a, b) emulated_dpbf16_ps(sum, (__m512)(a), (__m512)(b))
-#define _mm512_dpbusd_epi32 emulated_dpbusd_epi32

@@ -4,12 +4,14 @@
 
 #include <immintrin.h>
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/avx2/gather.h"
 
 enum { VEC_LANES = 8, VEC_REGISTERS = 16 };
 typedef float vec_float __attribute__((vector_size(32)));
 typedef uint32_t vec_bits __attribute__((vector_size(32)));
 typedef int32_t vec_int __attribute__((vector_size(32)));
+typedef int16_t vec_shorts __attribute__((vector_size(32)));
+typedef int8_t vec_bytes __attribute__((vector_size(32)));
 
 /* Makes the compiler compute a vector here, into a register. */
 #define VEC_HOLD(vector) __asm__("" : "+x"(vector))
@@ -43,10 +45,40 @@ CPU_INLINE vec_float vec_from_halves(vec_bits halves)
         _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
 }
 
-/* Two bytes in each lane, whose upper 16 bits are zero. */
-CPU_INLINE vec_bits vec_load_byte_pairs(const void *bytes)
+/* Widens the first or the second VEC_LANES f16. */
+CPU_INLINE vec_float vec_widen_halves(vec_shorts halves, bool second)
 {
-    return (vec_bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(bytes));
+    const __m256i all = (__m256i)halves;
+    return _mm256_cvtph_ps(second ? _mm256_extracti128_si256(all, 1) : _mm256_castsi256_si128(all));
+}
+
+/* These three widen as many signed bytes, or unsigned 16-bit integers, as fill the result. */
+CPU_INLINE vec_int vec_bytes_to_int(const void *bytes)
+{
+    return (vec_int)_mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes));
+}
+
+CPU_INLINE vec_shorts vec_bytes_to_shorts(const void *bytes)
+{
+    return (vec_shorts)_mm256_cvtepi8_epi16(_mm_loadu_si128(bytes));
+}
+
+CPU_INLINE vec_bits vec_shorts_to_bits(const void *shorts)
+{
+    return (vec_bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(shorts));
+}
+
+/* 16 bytes, in each 16 of the vector. */
+CPU_INLINE vec_bits vec_splat_16_bytes(const void *bytes)
+{
+    return (vec_bits)_mm256_broadcastsi128_si256(_mm_loadu_si128(bytes));
+}
+
+/* 128 times each of VEC_LANES pairs of signed bytes: all the odd ones, then all the even. */
+CPU_INLINE vec_shorts vec_split_byte_pairs(const void *pairs)
+{
+    const __m256i factors = _mm256_set_m128i(_mm_set1_epi16(0x80), _mm_set1_epi16(INT16_MIN));
+    return (vec_shorts)_mm256_maddubs_epi16(factors, (__m256i)vec_splat_16_bytes(pairs));
 }
 
 /* The odd or the even elements of a followed by b. */
@@ -74,20 +106,53 @@ CPU_INLINE vec_float vec_sum_rows(const float *rows)
     return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd);
 }
 
-/* Takes 16 bytes from each of VEC_LANES rows; out[i] holds the i-th word of every row. */
-CPU_INLINE void vec_transpose(const uint8_t *first, size_t row_bytes, vec_bits out[4])
+/* Transposes the 4 by 4 words in each 16 bytes. */
+CPU_INLINE void vec_transpose_words(const vec_bits in[4], vec_bits out[4])
 {
-    __m256i v[4];
-    CPU_UNROLL
-    for (size_t i = 0; i < 4; i++)
-        v[i] = _mm256_loadu2_m128i((const void *)(first + (i + 4) * row_bytes),
-                                   (const void *)(first + i * row_bytes));
+    const __m256i v[4] = {(__m256i)in[0], (__m256i)in[1], (__m256i)in[2], (__m256i)in[3]};
     const __m256i a = _mm256_unpacklo_epi32(v[0], v[1]), b = _mm256_unpackhi_epi32(v[0], v[1]);
     const __m256i c = _mm256_unpacklo_epi32(v[2], v[3]), d = _mm256_unpackhi_epi32(v[2], v[3]);
     out[0] = (vec_bits)_mm256_unpacklo_epi64(a, c);
     out[1] = (vec_bits)_mm256_unpackhi_epi64(a, c);
     out[2] = (vec_bits)_mm256_unpacklo_epi64(b, d);
     out[3] = (vec_bits)_mm256_unpackhi_epi64(b, d);
+}
+
+/* Takes 16 bytes from each of VEC_LANES rows; out[i] holds the i-th word of every row. */
+CPU_INLINE void vec_transpose(const uint8_t *first, size_t row_bytes, vec_bits out[4])
+{
+    vec_bits v[4];
+    CPU_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        v[i] = (vec_bits)_mm256_loadu2_m128i((const void *)(first + (i + 4) * row_bytes),
+                                             (const void *)(first + i * row_bytes));
+    vec_transpose_words(v, out);
+}
+
+/* A word from each of VEC_LANES addresses. */
+CPU_INLINE vec_bits vec_gather(const void *const from[VEC_LANES])
+{
+    return (vec_bits)gather_8_words(from);
+}
+
+/* Two words from each; out[i] holds the i-th. */
+CPU_INLINE void vec_gather_pairs(const void *const from[VEC_LANES], vec_bits out[2])
+{
+    const __m256 a = (__m256)gather_4_pairs(from), b = (__m256)gather_4_pairs(from + 2);
+    out[0] = (vec_bits)_mm256_shuffle_ps(a, b, 0x88);
+    out[1] = (vec_bits)_mm256_shuffle_ps(a, b, 0xdd);
+}
+
+/* Each index picks one of the 16 bytes at its own place in `table`, or zero if it has bit 7. */
+CPU_INLINE vec_bits vec_shuffle_bytes(vec_bits table, vec_bits indices)
+{
+    return (vec_bits)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
+}
+
+/* Negates each byte whose flag, a single bit or none, is set. */
+CPU_INLINE vec_bits vec_negate_bytes(vec_bits bytes, vec_bits flags)
+{
+    return (vec_bits)_mm256_sign_epi8((__m256i)bytes, (__m256i)(flags + 0x7f7f7f7f));
 }
 
 /* Four bytes in every lane. On AMD, only the float broadcast leaves the arithmetic pipes free. */
@@ -120,10 +185,18 @@ CPU_INLINE vec_bits vec_first_dot4(vec_bits weights, vec_bits inputs)
     return (vec_bits)_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
 }
 
-/* A partial that starts from one half of a cpu_int8_block's bias. */
-CPU_INLINE vec_bits vec_biased_partial(const int16_t bias[2])
+/* The partial that takes `zero` off each weight, from one half of a cpu_int8_block's bias. `zero`
+ * is a power of two, and the result must fit. */
+CPU_INLINE vec_bits vec_bias(const int16_t bias[2], int zero)
 {
-    return vec_splat_word(bias);
+    return (vec_bits)((vec_shorts)vec_splat_word(bias) >> __builtin_ctz(32u / (unsigned)zero));
+}
+
+/* The same for both halves, where it may wrap. */
+CPU_INLINE vec_bits vec_block_bias(const cpu_int8_block *block, int zero)
+{
+    return (vec_bits)_mm256_add_epi16((__m256i)vec_bias(block->bias[0], zero),
+                                      (__m256i)vec_bias(block->bias[1], zero));
 }
 
 /* Puts multipliers in the form that vec_total_times takes. */
@@ -132,6 +205,9 @@ CPU_INLINE vec_bits vec_multiplier(vec_int values)
     return (vec_bits)_mm256_blend_epi16((__m256i)values, _mm256_slli_epi32((__m256i)values, 16),
                                         0xaa);
 }
+
+/* In that form, a value below 256 fills the bytes that are zero here. */
+#define VEC_MULTIPLIER_PICKS 0x80008000
 
 CPU_INLINE vec_int vec_total_times(vec_bits partial, vec_bits multiplier)
 {
@@ -153,13 +229,6 @@ CPU_INLINE vec_bits vec_signed_weights(vec_bits bytes)
 CPU_INLINE vec_int vec_signed_start(const cpu_int8_block *block)
 {
     (void)block;
-    return (vec_int){0};
-}
-
-/* The start of a sum over 16 columns, from that half of the block's bias. */
-CPU_INLINE vec_int vec_signed_half_start(const int16_t bias[2])
-{
-    (void)bias;
     return (vec_int){0};
 }
 

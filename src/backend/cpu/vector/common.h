@@ -9,6 +9,9 @@
 
 enum { CACHE_LINE = 64, READ_AHEAD = 2048 /* bytes, when weights are read in order */ };
 
+/* For a loop whose body is long enough, and would take long to compile many times. */
+#define ROLLED _Pragma("GCC unroll 1")
+
 CPU_INLINE vec_float vec_load(const void *floats)
 {
     vec_float out;

@@ -48,22 +48,18 @@ CPU_INLINE bool is_scaled(weight_kind kind)
     return kind == WEIGHTS_FP8 || kind == WEIGHTS_SCALED_PANEL;
 }
 
-/* As widen_fp8 does it, for both weights of each pair at once: the even one in the low half. */
-CPU_INLINE vec_bits fp8_as_halves(vec_bits pairs)
+/* As widen_fp8 does it, from signed bytes times 128. Bit 14 is a copy of the sign, and must be set
+ * for a NaN alone, which is the one magnitude that carries into it. */
+CPU_INLINE vec_float widen_fp8(vec_shorts shifted, bool second)
 {
-    const vec_bits bytes = (pairs | pairs << 8) & 0x00ff00ff;
-    const vec_bits magnitudes = bytes << 7 & 0x3f803f80;
-    const vec_bits not_a_number = (magnitudes + 0x00800080) & 0x40004000;
-    return (bytes << 8 & 0x80008000) | magnitudes | not_a_number;
+    return 256 * vec_widen_halves(shifted ^ ((shifted + 0x80) & 0x4000), second);
 }
 
 /* The odd or the even weights of VEC_LANES pairs. The native kind takes both at once. */
 CPU_INLINE vec_float load_weights(weight_kind kind, const uint8_t *pairs, bool odd)
 {
-    if (kind == WEIGHTS_FP8) {
-        const vec_bits halves = fp8_as_halves(vec_load_byte_pairs(pairs));
-        return 256 * vec_from_halves(odd ? halves >> 16 : halves & 0xffff);
-    }
+    if (kind == WEIGHTS_FP8)
+        return widen_fp8(vec_split_byte_pairs(pairs), !odd);
     if (kind >= WEIGHTS_PANEL)
         return vec_load(odd ? pairs : pairs + sizeof(vec_float));
     if (kind == WEIGHTS_F32)
@@ -301,8 +297,57 @@ static void multiply_fp8(const cpu_tile *tile)
     multiply_either_way(tile, WEIGHTS_FP8);
 }
 
+/* 2 VEC_LANES weights, in order. */
+CPU_INLINE vec_float load_in_order(weight_kind kind, const uint8_t *weights, bool second)
+{
+    if (kind == WEIGHTS_FP8)
+        return widen_fp8(vec_bytes_to_shorts(weights) * 128, second);
+    weights += second * VEC_LANES * weight_bytes(kind);
+    return kind == WEIGHTS_F16 ? vec_load_halves(weights)
+                               : (vec_float)(vec_shorts_to_bits(weights) << 16);
+}
+
+CPU_INLINE void decode(const cpu_tile *shared, weight_kind kind, float *out)
+{
+    const cpu_tile tile = *shared;
+    const uint8_t *weights = tile.weights;
+    float_walk walk = {0};
+    for (size_t row = 0; row < CPU_TILE; row++) {
+        for (size_t i = 0; enter_stretch(&tile, kind, tile.n_blocks, i, &walk); i++) {
+            const float scale = is_scaled(kind) ? tile.scales[i] : 1;
+            for (size_t part = walk.first_block * PARTS; part < walk.end_block * PARTS; part++) {
+                __builtin_prefetch(weights + READ_AHEAD);
+                const vec_float first = load_in_order(kind, weights, false);
+                const vec_float second = load_in_order(kind, weights, true);
+                vec_store(out, is_scaled(kind) ? first * scale : first);
+                vec_store(out + VEC_LANES, is_scaled(kind) ? second * scale : second);
+                weights += 2 * VEC_LANES * weight_bytes(kind);
+                out += 2 * VEC_LANES;
+            }
+        }
+    }
+}
+
+static void decode_f16(const cpu_tile *tile, float *out)
+{
+    decode(tile, WEIGHTS_F16, out);
+}
+
+static void decode_bf16(const cpu_tile *tile, float *out)
+{
+    decode(tile, WEIGHTS_BF16, out);
+}
+
+static void decode_fp8(const cpu_tile *tile, float *out)
+{
+    decode(tile, WEIGHTS_FP8, out);
+}
+
 void CPU_INSTALL(float)(cpu_kernels *kernels)
 {
+    kernels->decode[FORMAT_F16] = decode_f16;
+    kernels->decode[FORMAT_BF16] = decode_bf16;
+    kernels->decode[FORMAT_FP8] = decode_fp8;
     kernels->fast[FORMAT_FP8].multiply = multiply_fp8;
     kernels->exact[FORMAT_F32] = kernels->fast[FORMAT_F32].multiply = multiply_f32;
     kernels->exact[FORMAT_F16] = kernels->fast[FORMAT_F16].multiply = multiply_f16;

@@ -1,10 +1,12 @@
 /* Matmul over the integer formats. One input is multiplied as the weights are unpacked. For more,
- * the weights are unpacked once into a panel that stays in the first-level cache. */
-#include "backend/cpu/vector/integer_unpack.h"
+ * and to decode, the weights are unpacked once into a panel that stays in the first-level cache. */
+#include "backend/cpu/vector/integer_walk.h"
+#include "base/size.h"
 
 enum {
     PANEL_ROWS = MAX_VECTORS * VEC_LANES,
-    PANEL_GROUPS = 256 / VEC_LANES, /* whole stored blocks, in 22 KiB */
+    PANEL_GROUPS =
+        256 / VEC_LANES, /* whole stored blocks, of which most kinds use 24 KiB or less */
 };
 
 /* Some columns of PANEL_ROWS rows, and the register tile's place in the inputs and outputs. */
@@ -20,7 +22,7 @@ typedef struct {
 
 CPU_INLINE void multiply_inputs(panel_walk *walk, code_kind kind, int n_inputs)
 {
-    const dot_shape shape = {kind, n_inputs, MAX_VECTORS, walk->input_bytes};
+    const dot_shape shape = {kind, zero_code(kind), n_inputs, MAX_VECTORS, walk->input_bytes};
     vec_float sums[MAX_INPUTS][MAX_VECTORS];
     CPU_UNROLL
     for (int i = 0; i < n_inputs * MAX_VECTORS; i++) {
@@ -60,135 +62,147 @@ CPU_INLINE void multiply_all_inputs(panel_walk *walk, code_kind kind, size_t n_i
 
 static void multiply_panel(panel_walk *walk, code_kind kind, size_t n_inputs)
 {
-    if (kind == CODES_4BIT)
+    switch (kind) {
+    case CODES_2BIT:
+        multiply_all_inputs(walk, CODES_2BIT, n_inputs);
+        break;
+    case CODES_4BIT:
         multiply_all_inputs(walk, CODES_4BIT, n_inputs);
-    else if (kind == CODES_5BIT)
+        break;
+    case CODES_5BIT:
         multiply_all_inputs(walk, CODES_5BIT, n_inputs);
-    else if (kind == CODES_6BIT_PLUS)
+        break;
+    case CODES_5BIT_PLUS:
+        multiply_all_inputs(walk, CODES_5BIT_PLUS, n_inputs);
+        break;
+    case CODES_6BIT_PLUS:
         multiply_all_inputs(walk, CODES_6BIT_PLUS, n_inputs);
-    else
+        break;
+    case CODES_7BIT_PLUS:
+        multiply_all_inputs(walk, CODES_7BIT_PLUS, n_inputs);
+        break;
+    case CODES_SIGNED:
         multiply_all_inputs(walk, CODES_SIGNED, n_inputs);
-}
-
-/* A constant in each of the kernels below. */
-typedef enum { LAYOUT_BYTES, LAYOUT_NIBBLES, LAYOUT_K_NIBBLES, LAYOUT_K_SIX } block_layout;
-
-/* Sends groups [first, first + count) of VEC_LANES rows to the sink. */
-CPU_INLINE void unpack_groups(const cpu_tile *tile, block_layout layout, code_kind kind, size_t row,
-                              size_t first, size_t count, group_sink *sink)
-{
-    const size_t groups_per_block = layout >= LAYOUT_K_NIBBLES ? FORMAT_MAX_GROUPS : 1;
-    const size_t block_bytes = tile->format->block_bytes * (sink->interleaved ? VEC_LANES : 1);
-    const uint8_t *block =
-        tile->weights + row * tile->row_bytes + first / groups_per_block * block_bytes;
-    for (size_t done = 0; done < count; done += groups_per_block, block += block_bytes) {
-        if (layout == LAYOUT_BYTES)
-            unpack_q8_0(block, sink);
-        else if (layout == LAYOUT_NIBBLES)
-            unpack_nibble_block(block, sink, kind == CODES_5BIT);
-        else if (layout == LAYOUT_K_NIBBLES)
-            unpack_k_block(block, sink, kind == CODES_5BIT);
-        else
-            unpack_q6_k(block, sink);
+        break;
+    case CODES_SIGNED_TIMES:
+        multiply_all_inputs(walk, CODES_SIGNED_TIMES, n_inputs);
+        break;
     }
 }
 
-CPU_INLINE void multiply_one(const cpu_tile *tile, block_layout layout, code_kind kind,
-                             bool interleaved)
+static void multiply_many(const cpu_tile *tile)
 {
-    for (size_t row = 0; row < CPU_TILE; row += VEC_LANES) {
-        group_sink sink = {.row_bytes = tile->row_bytes,
-                           .interleaved = interleaved,
-                           .input = (const cpu_int8_block *)tile->inputs,
-                           .prefetch = interleaved
-                                           ? tile->weights + row * tile->row_bytes + READ_AHEAD
-                                           : rows_after(tile, row, VEC_LANES)};
-        unpack_groups(tile, layout, kind, row, 0, tile->n_blocks, &sink);
-        vec_store(tile->out + row, sink.sums[0][0]);
-    }
-    /* Reading ahead has run on past this tile, which is the wrong place if the next lies apart. */
-    const uint8_t *next = tile->next;
-    if (interleaved && next != tile->weights + CPU_TILE * tile->row_bytes)
-        prefetch_step(&next, READ_AHEAD);
-}
-
-CPU_INLINE void multiply_many(const cpu_tile *tile, block_layout layout, code_kind kind,
-                              bool interleaved)
-{
-    lane_group panel[PANEL_GROUPS * MAX_VECTORS];
+    _Alignas(CACHE_LINE) lane_group panel[PANEL_GROUPS * MAX_VECTORS];
     for (size_t row = 0; row < CPU_TILE; row += PANEL_ROWS) {
-        panel_walk walk = {.groups = panel,
-                           .input_bytes = tile->input_bytes,
-                           .prefetch = rows_after(tile, row, PANEL_ROWS)};
-        walk.prefetch_end = walk.prefetch + PANEL_ROWS * tile->row_bytes;
-        for (size_t first = 0; first < tile->n_blocks; first += PANEL_GROUPS) {
-            const size_t left = tile->n_blocks - first;
-            walk.n_groups = left < PANEL_GROUPS ? left : PANEL_GROUPS;
-#pragma GCC unroll 1
+        const uint8_t *next_rows = rows_after(tile, row, PANEL_ROWS);
+        panel_span span = {.prefetch = next_rows};
+        for (; span.first < tile->n_blocks; span.first += PANEL_GROUPS) {
+            span.count = size_min(tile->n_blocks - span.first, PANEL_GROUPS);
             for (size_t v = 0; v < MAX_VECTORS; v++) {
-                group_sink sink = {.row_bytes = tile->row_bytes,
-                                   .interleaved = interleaved,
-                                   .to_panel = true,
-                                   .panel = panel + v};
-                unpack_groups(tile, layout, kind, row + v * VEC_LANES, first, walk.n_groups, &sink);
+                span.row = row + v * VEC_LANES;
+                span.groups = panel + v;
+                walkers[tile->format->id].walk(tile, &span);
             }
-            walk.continues = first > 0;
-            walk.inputs = tile->inputs + first * sizeof(cpu_int8_block);
-            walk.out = tile->out + row;
-            multiply_panel(&walk, kind, tile->n_inputs);
+            const size_t used =
+                format_bytes(tile->format, (span.first + span.count) * FORMAT_GROUP);
+            panel_walk walk = {.groups = panel,
+                               .n_groups = span.count,
+                               .continues = span.first > 0,
+                               .inputs = tile->inputs + span.first * sizeof(cpu_int8_block),
+                               .input_bytes = tile->input_bytes,
+                               .out = tile->out + row,
+                               .prefetch = span.prefetch,
+                               .prefetch_end = next_rows + PANEL_ROWS * used};
+            multiply_panel(&walk, span.kind, tile->n_inputs);
+            span.prefetch = walk.prefetch;
         }
     }
 }
 
-CPU_INLINE void multiply(const cpu_tile *tile, block_layout layout, code_kind kind)
+static void multiply(const cpu_tile *tile)
 {
-    if (tile->n_inputs == 1 && tile->interleaved)
-        multiply_one(tile, layout, kind, true);
-    else if (tile->n_inputs == 1)
-        multiply_one(tile, layout, kind, false);
-    else if (tile->interleaved)
-        multiply_many(tile, layout, kind, true);
+    if (tile->n_inputs == 1)
+        walkers[tile->format->id].walk(tile, NULL);
     else
-        multiply_many(tile, layout, kind, false);
+        multiply_many(tile);
 }
 
-static void multiply_q8_0(const cpu_tile *tile)
+/* 16 columns of VEC_LANES rows, whose weights are scale * value - offset. */
+typedef struct {
+    vec_bits values[4]; /* [row % 4][row / 4][16], signed bytes */
+    vec_float scale, offset;
+} plain_run;
+
+CPU_INLINE vec_float multiplier_as_float(vec_bits multiplier)
 {
-    multiply(tile, LAYOUT_BYTES, CODES_SIGNED);
+    return vec_to_float((vec_int)(multiplier << 16) >> 16);
 }
 
-static void multiply_q4_0(const cpu_tile *tile)
+/* The first half of decode_group in format/format.c. */
+CPU_INLINE void make_plain(const lane_group *group, int half, code_kind kind, int zero_point,
+                           plain_run *out)
 {
-    multiply(tile, LAYOUT_NIBBLES, CODES_4BIT);
+    vec_bits values[4];
+    CPU_UNROLL
+    for (int i = 0; i < 4; i++) {
+        const vec_bits codes = group->codes[4 * half + i];
+        values[i] = is_signed(kind)
+                        ? vec_signed_weights(codes)
+                        : (vec_bits)((vec_bytes)codes - (int8_t)(zero_code(kind) + zero_point));
+    }
+    vec_transpose_words(values, out->values);
+    out->scale = group->scale;
+    if (has_multipliers(kind) || kind == CODES_SIGNED_TIMES)
+        out->scale *= multiplier_as_float(group->multiplier[half]);
+    out->offset = kind == CODES_2BIT ? group->offset * multiplier_as_float(group->minimum[half])
+                  : has_offset(kind) && !zero_point ? group->offset
+                                                    : (vec_float){0};
 }
 
-static void multiply_q5_0(const cpu_tile *tile)
+CPU_INLINE void store_row(const plain_run *runs, size_t n_runs, size_t lane, float *out)
 {
-    multiply(tile, LAYOUT_NIBBLES, CODES_5BIT);
+    for (const plain_run *run = runs; run < runs + n_runs; run++) {
+        const uint8_t *values = (const uint8_t *)&run->values[lane % 4] + lane / 4 * 16;
+        const vec_float scale = vec_splat(run->scale[lane]), offset = vec_splat(run->offset[lane]);
+        CPU_UNROLL
+        for (size_t i = 0; i < 16; i += VEC_LANES, out += VEC_LANES)
+            vec_store(out, scale * vec_to_float(vec_bytes_to_int(values + i)) - offset);
+    }
 }
 
-static void multiply_q4_k(const cpu_tile *tile)
+static void decode(const cpu_tile *tile, float *out)
 {
-    multiply(tile, LAYOUT_K_NIBBLES, CODES_4BIT);
-}
-
-static void multiply_q5_k(const cpu_tile *tile)
-{
-    multiply(tile, LAYOUT_K_NIBBLES, CODES_5BIT);
-}
-
-static void multiply_q6_k(const cpu_tile *tile)
-{
-    multiply(tile, LAYOUT_K_SIX, CODES_6BIT_PLUS);
+    enum { GROUPS = FORMAT_MAX_GROUPS };
+    lane_group panel[GROUPS * MAX_VECTORS];
+    plain_run runs[2 * GROUPS];
+    for (size_t row = 0; row < CPU_TILE; row += VEC_LANES) {
+        panel_span span = {.row = row,
+                           .groups = panel,
+                           .prefetch = tile->weights + (row + VEC_LANES) * tile->row_bytes};
+        for (; span.first < tile->n_blocks; span.first += GROUPS) {
+            span.count = size_min(tile->n_blocks - span.first, GROUPS);
+            walkers[tile->format->id].walk(tile, &span);
+            /* The walk fetched half as much as it read. */
+            prefetch_step(&span.prefetch,
+                          VEC_LANES / 2 * format_bytes(tile->format, span.count * FORMAT_GROUP));
+            for (size_t i = 0; i < 2 * span.count; i++)
+                make_plain(&panel[i / 2 * MAX_VECTORS], (int)(i % 2), span.kind,
+                           tile->format->zero_point, &runs[i]);
+            for (size_t lane = 0; lane < VEC_LANES; lane++)
+                store_row(runs, 2 * span.count, lane,
+                          out + ((row + lane) * tile->n_blocks + span.first) * FORMAT_GROUP);
+        }
+    }
 }
 
 cpu_installer CPU_INSTALL(integer);
 void CPU_INSTALL(integer)(cpu_kernels *kernels)
 {
-    kernels->fast[FORMAT_Q8_0] = (cpu_matmul){CPU_INPUT_INT8, multiply_q8_0, VEC_LANES};
-    kernels->fast[FORMAT_Q4_0] = (cpu_matmul){CPU_INPUT_INT8, multiply_q4_0, VEC_LANES};
-    kernels->fast[FORMAT_Q5_0] = (cpu_matmul){CPU_INPUT_INT8, multiply_q5_0, VEC_LANES};
-    kernels->fast[FORMAT_Q4_K] = (cpu_matmul){CPU_INPUT_INT8, multiply_q4_k, VEC_LANES};
-    kernels->fast[FORMAT_Q5_K] = (cpu_matmul){CPU_INPUT_INT8, multiply_q5_k, VEC_LANES};
-    kernels->fast[FORMAT_Q6_K] = (cpu_matmul){CPU_INPUT_INT8, multiply_q6_k, VEC_LANES};
+    for (format_id id = 0; id < FORMAT_COUNT; id++) {
+        if (!walkers[id].walk)
+            continue;
+        kernels->fast[id] =
+            (cpu_matmul){CPU_INPUT_INT8, multiply, walkers[id].interleaves ? VEC_LANES : 0};
+        kernels->decode[id] = decode;
+    }
 }
