@@ -170,9 +170,21 @@ typedef struct {
     uint64_t expert_bytes;
 } weir_division;
 
+/* Decoding under one ceiling, with an empty context. */
+typedef struct {
+    uint64_t memory_bytes;
+    double cached_share; /* of the routed experts */
+    double hit_rate;     /* assumed, not measured */
+    double decode_tok_s;
+} weir_outlook;
+
 /* Each list ends at its first zeroed entry. */
 typedef struct {
     size_t size;
+    /* The caller sets these two. */
+    bool measure;          /* take about a second, within the ceiling, to estimate the speeds */
+    double given_hit_rate; /* from 0 to 1; negative derives it from the cached share */
+
     int32_t layers, routed_layers;
     int32_t experts, chosen_experts; /* in a routed layer, and for one token there */
     int32_t unindexed_positions;     /* if not 0, the files lack the indexer; see dense_attention */
@@ -186,10 +198,19 @@ typedef struct {
     } skipped[8];
     uint64_t routed_bytes_per_token;
     weir_division empty, full; /* as the context is; streamed experts give way while it fills */
+
+    /* The rest is measured. */
+    weir_outlook planned, larger[5]; /* where experts stream, up to a ceiling that holds them all */
+    int32_t prompt_tokens;
+    double prefill_tok_s;
+    double disk_bytes_per_second; /* 0 unless experts stream */
+    /* Why that could not be measured, or NULL. The speeds then leave the disk out. */
+    const char *disk_failure;
+    bool disk_stand_in; /* the weights' file has holes, so a temporary file beside it was timed */
 } weir_forecast;
 #define WEIR_FORECAST_INIT                                                                         \
     {                                                                                              \
-        .size = sizeof(weir_forecast)                                                              \
+        .size = sizeof(weir_forecast), .given_hit_rate = -1                                        \
     }
 
 /* weir_model_plan in detail. Where the ceiling is too small it fails, but still gives what the

@@ -53,6 +53,8 @@ static const option_row options[] = {
     {"split", 0, GROUP_CHECK, COUNT, AT(split), "N", "tokens prefilled before the rest go singly (default: half)", 1, MAX_TOKENS},
     {"tolerance", 0, GROUP_CHECK, REAL, AT(tolerance), "X", "largest relative gap that passes (default: 0)", 0, 1e9},
     {"inject-fault", 0, GROUP_CHECK, FLAG, AT(inject_fault), NULL, "misplace one KV row in one arm, so that it fails", 0, 0},
+    {"hit-rate", 0, GROUP_PLAN, REAL, AT(hit_rate), "X", "share of expert lookups to assume cached, from 0 to 1", 0, 1},
+    {"no-probe", 0, GROUP_PLAN, FLAG, AT(no_probe), NULL, "time nothing, and estimate no speed", 0, 0},
     {"logits", 0, GROUP_SCORE, TEXT, AT(logits_file), "OUT.npy", "save the logits as f32 [tokens, vocabulary]", 0, 0},
     {"against", 0, GROUP_SCORE, TEXT, AT(against), "OTHER", "compare with a second model or a saved .npy", 0, 0},
     {"prompt-tokens", 'p', GROUP_BENCH, COUNT, AT(bench_prompt), "N", "tokens to prefill (default: 512)", 0, MAX_TOKENS},
@@ -187,6 +189,7 @@ args_result args_parse(const cli_command *command, int argc, char **argv, cli_ar
 {
     *out = (cli_args){.load = WEIR_OPTIONS_INIT,
                       .generation = WEIR_GENERATION_INIT,
+                      .hit_rate = -1,
                       .bench_prompt = 512,
                       .bench_decode = 64,
                       .bench_repeat = 5};

@@ -23,6 +23,7 @@ enum {
     GROUP_TOKENIZE = 1 << 10,
     GROUP_HUB = 1 << 11,
     GROUP_JSON = 1 << 12,
+    GROUP_PLAN = 1 << 13,
 };
 
 typedef struct {
@@ -38,9 +39,9 @@ typedef struct {
     const char *draft, *revision;
     const char *system, *think, *template_file;
     const char *ids_file, *text_file, *messages_file, *logits_file, *against;
-    bool json, raw, plain, render, inject_fault, no_cache;
+    bool json, raw, plain, render, inject_fault, no_probe, no_cache;
     int32_t split;
-    float tolerance;
+    float tolerance, hit_rate;
     int32_t bench_prompt, bench_decode, bench_depth, bench_repeat;
 } cli_args;
 

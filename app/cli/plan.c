@@ -9,6 +9,8 @@ static int run(const cli_args *args)
                           .info = WEIR_MODEL_INFO_INIT,
                           .forecast = WEIR_FORECAST_INIT,
                           .dense_attention = args->load.dense_attention};
+    report.forecast.measure = !args->no_probe;
+    report.forecast.given_hit_rate = args->hit_rate;
     weir_error why;
     file_path path;
     weir_status status = loaded_locate(args, &path, &why);
@@ -24,8 +26,10 @@ static int run(const cli_args *args)
 const cli_command command_plan = {
     .name = "plan",
     .operands = OPERANDS_MODEL,
-    .groups = GROUP_LOAD | GROUP_HUB | GROUP_JSON,
-    .summary = "show what a model is, and where each part will live",
-    .details = "Divides the memory ceiling as loading the model would, from its headers alone.\n",
+    .groups = GROUP_LOAD | GROUP_PLAN | GROUP_HUB | GROUP_JSON,
+    .summary = "show what a model is, where each part will live, and its likely speed",
+    .details =
+        "Divides the memory ceiling as loading the model would, from its headers alone.\n"
+        "Then times this machine for about a second, to estimate decode and prefill speed.\n",
     .run = run,
 };

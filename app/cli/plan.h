@@ -11,5 +11,10 @@ typedef struct {
     bool dense_attention;
 } plan_report;
 
+static inline uint64_t plan_disk_bytes_per_token(const weir_forecast *forecast)
+{
+    return (uint64_t)((1 - forecast->planned.hit_rate) * (double)forecast->routed_bytes_per_token);
+}
+
 void plan_print_text(const plan_report *report);
 void plan_print_json(const plan_report *report);

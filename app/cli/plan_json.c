@@ -72,6 +72,36 @@ static void add_placement(json_object *out, const plan_report *report)
     add_division(out, "full_context", &report->forecast.full);
 }
 
+/* Null where it would rest on a disk that could not be measured. */
+static void add_speed(json_object *out, const char *key, double speed, bool is_known)
+{
+    json_object_object_add(out, key, is_known ? output_number(speed) : NULL);
+}
+
+static void add_outlook(json_object *out, const weir_forecast *forecast,
+                        const weir_outlook *outlook)
+{
+    json_object_object_add(out, "cached_share", output_number(outlook->cached_share));
+    json_object_object_add(out, "expected_hit_rate", output_number(outlook->hit_rate));
+    add_speed(out, "expected_decode_tok_s", outlook->decode_tok_s,
+              !forecast->disk_failure || outlook->hit_rate == 1);
+}
+
+static void add_speeds(json_object *out, const weir_forecast *forecast)
+{
+    add_outlook(out, forecast, &forecast->planned);
+    add_speed(out, "expected_prefill_tok_s", forecast->prefill_tok_s, !forecast->disk_failure);
+    add_count(out, "disk_bytes_per_token", plan_disk_bytes_per_token(forecast));
+    add_speed(out, "disk_bytes_per_second", forecast->disk_bytes_per_second,
+              forecast->disk_bytes_per_second > 0);
+    json_object *larger = add_list(out, "more_memory");
+    for (const weir_outlook *outlook = forecast->larger; outlook->memory_bytes; outlook++) {
+        json_object *entry = add_entry(larger);
+        add_count(entry, "memory_bytes", outlook->memory_bytes);
+        add_outlook(entry, forecast, outlook);
+    }
+}
+
 void plan_print_json(const plan_report *report)
 {
     json_object *out = json_object_new_object();
@@ -80,5 +110,7 @@ void plan_print_json(const plan_report *report)
     add_count(out, "minimum_memory_bytes", report->info.minimum_memory_bytes);
     if (report->fits)
         add_placement(out, report);
+    if (report->fits && report->forecast.measure)
+        add_speeds(out, &report->forecast);
     output_json(out);
 }

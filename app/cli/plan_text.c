@@ -92,16 +92,53 @@ static void print_memory(const plan_report *report)
     puts(".");
 }
 
-static void print_traffic(const plan_report *report)
+static int decimals_for(double speed)
 {
-    const uint64_t resident = report->info.resident_bytes;
-    const uint64_t routed = report->forecast.routed_bytes_per_token;
-    if (report->info.streams_experts)
-        printf("\nA token reads %s from RAM, and %s of experts from slots or disk.\n",
-               size_format(resident).text, size_format(routed).text);
+    return speed < 1 ? 2 : speed < 100 ? 1 : 0;
+}
+
+static void print_disk(const weir_forecast *forecast)
+{
+    if (forecast->disk_failure)
+        printf("  The disk could not be measured: %s.\n", forecast->disk_failure);
     else
-        printf("\nA token reads %s from RAM, and nothing from disk.\n",
-               size_format(resident + routed).text);
+        printf("  disk     %s/s%s\n", size_format((uint64_t)forecast->disk_bytes_per_second).text,
+               forecast->disk_stand_in ? ", from a temporary file, which may flatter it" : "");
+}
+
+static void print_speeds(const plan_report *report)
+{
+    const weir_model_info *info = &report->info;
+    const weir_forecast *forecast = &report->forecast;
+    const char *about = forecast->disk_failure ? "at most" : "about";
+    const double decode = forecast->planned.decode_tok_s, prefill = forecast->prefill_tok_s;
+    const uint64_t from_disk = plan_disk_bytes_per_token(forecast);
+    const uint64_t from_ram = info->resident_bytes + forecast->routed_bytes_per_token - from_disk;
+    printf("\nSpeed with a short context (%s kernels, threads: %d)\n", info->cpu_tier,
+           info->threads);
+    printf("  decode   %s %.*f tokens/s", about, decimals_for(decode), decode);
+    if (info->streams_experts)
+        printf(", assuming a hit rate of %.0f%%%s", 100 * forecast->planned.hit_rate,
+               forecast->given_hit_rate < 0 ? " (see --hit-rate)" : "");
+    printf("\n  prefill  %s %.*f tokens/s, for %d tokens\n", about, decimals_for(prefill), prefill,
+           forecast->prompt_tokens);
+    printf("  a token  reads %s from RAM and %s from disk\n", size_format(from_ram).text,
+           from_disk ? size_format(from_disk).text : "nothing");
+    if (info->streams_experts)
+        print_disk(forecast);
+}
+
+static void print_larger(const weir_forecast *forecast)
+{
+    printf("\nWith more memory\n  %8s %15s %17s %16s\n", "--memory", "experts cached",
+           "assumed hit rate", forecast->disk_failure ? "decode, at most" : "decode tokens/s");
+    for (const weir_outlook *outlook = forecast->larger; outlook->memory_bytes; outlook++) {
+        const bool in_gib = outlook->memory_bytes % GIB == 0;
+        printf("  %7" PRIu64 "%c %14.0f%% %16.0f%% %16.*f\n",
+               outlook->memory_bytes / (in_gib ? GIB : MIB), in_gib ? 'G' : 'M',
+               100 * outlook->cached_share, 100 * outlook->hit_rate,
+               decimals_for(outlook->decode_tok_s), outlook->decode_tok_s);
+    }
 }
 
 void plan_print_text(const plan_report *report)
@@ -110,5 +147,8 @@ void plan_print_text(const plan_report *report)
     if (!report->fits)
         return;
     print_memory(report);
-    print_traffic(report);
+    if (report->forecast.measure)
+        print_speeds(report);
+    if (report->forecast.larger[0].memory_bytes)
+        print_larger(&report->forecast);
 }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/size.h"
-#include "engine/model.h"
+#include "engine/estimate.h"
 
 typedef struct {
     const format *kind;
@@ -112,16 +112,25 @@ static size_t least_ceiling(const weir_model *model)
 weir_status weir_model_forecast(const char *path, const weir_options *options,
                                 weir_model_info *info, weir_forecast *forecast, weir_error *error)
 {
+    weir_forecast asked = WEIR_FORECAST_INIT;
+    engine_copy_sized(&asked, forecast);
+    if (!(asked.given_hit_rate <= 1))
+        return status_fail(error, WEIR_BAD_ARGUMENT,
+                           "a hit rate of %g is out of range; use one from 0 to 1",
+                           asked.given_hit_rate);
     weir_model *model;
-    const weir_status status = engine_prepare(path, options, &(engine_seams){0}, &model, error);
+    weir_status status = engine_prepare(path, options, &(engine_seams){0}, &model, error);
     if (model && model->costs.ceiling) {
         weir_model_info planned = WEIR_MODEL_INFO_INIT;
-        weir_forecast all = WEIR_FORECAST_INIT;
+        weir_forecast all = {
+            .size = sizeof all, .measure = asked.measure, .given_hit_rate = asked.given_hit_rate};
         weir_model_describe(model, &planned);
         describe_contents(model->decoder, &all);
         if (status == WEIR_OK) {
             all.empty = divide(model, &planned, 1);
             all.full = divide(model, &planned, (size_t)planned.context);
+            if (all.measure)
+                status = estimate_speeds(model, &all, error);
         } else {
             planned.minimum_memory_bytes = least_ceiling(model);
         }

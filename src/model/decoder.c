@@ -107,15 +107,21 @@ void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, pla
     experts_cost(&sources, input);
 }
 
-weir_status decoder_load(model_decoder *decoder, resident_loader *loader, weir_error *why)
+weir_status decoder_reserve(model_decoder *decoder, weir_error *why)
 {
     const store_plan *plan = &decoder->plan;
     const backend_limits limits = limits_for(&decoder->spec, plan->context, plan->chunk);
+    return decoder->device->ops->reserve(decoder->device, &limits, why);
+}
+
+weir_status decoder_load(model_decoder *decoder, resident_loader *loader, weir_error *why)
+{
+    const store_plan *plan = &decoder->plan;
     const expert_sources sources = decoder_expert_sources(decoder);
     loader->total = plan->streams ? 0 : experts_routed_bytes(&sources);
     for (size_t i = 0; i < decoder->n_items; i++)
         loader->total += decoder->items[i].source.extent.bytes;
-    STATUS_TRY(decoder->device->ops->reserve(decoder->device, &limits, why));
+    STATUS_TRY(decoder_reserve(decoder, why));
     STATUS_TRY(resident_load(loader, decoder->items, decoder->n_items, &decoder->weights, why));
     if (experts_routed_bytes(&sources) == 0)
         return WEIR_OK;

@@ -74,6 +74,9 @@ void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, pla
 /* Scratch, one pass and one full sequence. */
 size_t decoder_working_bytes(const model_decoder *decoder, size_t context, size_t chunk);
 
+/* Gives the back end its scratch for the plan, as loading does. */
+weir_status decoder_reserve(model_decoder *decoder, weir_error *why);
+
 weir_status decoder_load(model_decoder *decoder, resident_loader *loader, weir_error *why);
 
 /* bind.c */

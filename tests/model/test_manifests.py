@@ -171,7 +171,7 @@ def test_every_tensor_is_bound_or_skipped(build, weir_json, reference_data, tmp_
     found = Counter(read_markers(build, model, experts))
     assert (list(planted - found), list(found - planted)) == ([], [])
 
-    plan = weir_json("plan", model.path, "--memory", "256G")
+    plan = weir_json("plan", model.path, "--no-probe", "--memory", "256G")
     resident_bytes, routed_bytes = plan["resident_bytes"], plan["routed_bytes"]
     assert sum(kind["tensors"] for kind in plan["skipped"]) == len(skipped)
     assert sum(kind["bytes"] for kind in plan["skipped"]) == sum(skipped)
