@@ -7,6 +7,7 @@ typedef struct {
     const char *name; /* as the user gave it */
     weir_model_info info;
     weir_forecast forecast;
+    uint64_t download_bytes; /* of all its files, if it is not downloaded yet */
     bool fits; /* if not, only what the headers say and the minimum memory are known */
     bool dense_attention;
 } plan_report;

@@ -105,6 +105,8 @@ static void add_speeds(json_object *out, const weir_forecast *forecast)
 void plan_print_json(const plan_report *report)
 {
     json_object *out = json_object_new_object();
+    if (report->download_bytes)
+        add_count(out, "download_bytes", report->download_bytes);
     add_contents(out, report);
     add_count(out, "memory_bytes", report->info.memory_bytes);
     add_count(out, "minimum_memory_bytes", report->info.minimum_memory_bytes);

@@ -16,7 +16,10 @@ typedef struct {
 static void print_contents(const plan_report *report)
 {
     const weir_forecast *forecast = &report->forecast;
-    printf("%s\n  %s, %d layers", report->name, report->info.family, forecast->layers);
+    fputs(report->name, stdout);
+    if (report->download_bytes)
+        printf(" (%s, not downloaded)", size_format(report->download_bytes).text);
+    printf("\n  %s, %d layers", report->info.family, forecast->layers);
     if (forecast->routed_layers && forecast->routed_layers < forecast->layers)
         printf(" (%d routed)", forecast->routed_layers);
     if (forecast->routed_layers)
@@ -84,10 +87,10 @@ static void print_memory(const plan_report *report)
     print_bar("full", &full, info->memory_bytes);
     if (!info->streams_experts)
         return;
-    printf("  Experts stream from disk. Slots hold %.0f%% of them",
+    printf("  Experts stream from disk. Slots hold %.1f%% of them",
            100 * (double)empty.bytes[EXPERTS] / (double)info->routed_bytes);
     if (full.bytes[EXPERTS] < empty.bytes[EXPERTS])
-        printf(", falling to %.0f%% as the context fills",
+        printf(", falling to %.1f%% as the context fills",
                100 * (double)full.bytes[EXPERTS] / (double)info->routed_bytes);
     puts(".");
 }

@@ -86,17 +86,36 @@ weir_status api_list_files(http_client *client, const char *repository, const hu
     return status;
 }
 
-weir_status api_get_file(http_client *client, const char *repository, const hub_commit *commit,
-                         const hub_file *file, uint64_t offset, const http_sink *sink,
-                         weir_error *why)
+static strbuf file_address(const http_client *client, const char *repository,
+                           const hub_commit *commit, const hub_file *file)
 {
     strbuf url = {0};
     http_append_endpoint(client, &url);
     strbuf_printf(&url, "/%s/resolve/%s/", repository, commit->hex);
     http_append_escaped(&url, file->name, "/");
+    return url;
+}
+
+weir_status api_get_file(http_client *client, const char *repository, const hub_commit *commit,
+                         const hub_file *file, uint64_t offset, const http_sink *sink,
+                         weir_error *why)
+{
+    strbuf url = file_address(client, repository, commit, file);
     const weir_status status =
         url.failed ? status_no_memory(why, "an address")
                    : http_get_file(client, url.bytes, offset, file->bytes, sink, why);
+    strbuf_free(&url);
+    return status;
+}
+
+weir_status api_get_part(http_client *client, const char *repository, const hub_commit *commit,
+                         const hub_file *file, uint64_t offset, uint64_t end, const http_sink *sink,
+                         weir_error *why)
+{
+    strbuf url = file_address(client, repository, commit, file);
+    const weir_status status = url.failed
+                                   ? status_no_memory(why, "an address")
+                                   : http_get_part(client, url.bytes, offset, end, sink, why);
     strbuf_free(&url);
     return status;
 }

@@ -14,3 +14,8 @@ weir_status api_list_files(http_client *client, const char *repository, const hu
 weir_status api_get_file(http_client *client, const char *repository, const hub_commit *commit,
                          const hub_file *file, uint64_t offset, const http_sink *sink,
                          weir_error *why);
+
+/* The bytes from `offset` up to `end`. */
+weir_status api_get_part(http_client *client, const char *repository, const hub_commit *commit,
+                         const hub_file *file, uint64_t offset, uint64_t end, const http_sink *sink,
+                         weir_error *why);

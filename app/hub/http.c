@@ -43,6 +43,7 @@ typedef struct {
     http_client *client;
     http_sink sink;
     uint64_t offset, bytes;   /* what the sink has, and the most that it takes */
+    bool is_part;             /* the file may go on after `bytes` */
     strbuf *page, *next_page; /* NULL for a file */
     url_origin origin;        /* of the latest request */
     http_response response;
@@ -136,6 +137,8 @@ static weir_status deliver(http_transfer *transfer, const char *bytes, size_t le
         return status_fail(transfer->why, WEIR_IO,
                            "%s sent the wrong part of the file; try again later",
                            transfer->origin.text);
+    if (transfer->is_part)
+        length = size_min(length, transfer->bytes - start);
     if (start + length > transfer->bytes)
         return status_fail(transfer->why, WEIR_IO,
                            "%s sent more than the %s expected; try again later",
@@ -155,6 +158,8 @@ static bool is_success(long code)
 static size_t on_body(char *bytes, size_t size, size_t count, void *context)
 {
     http_transfer *transfer = context;
+    if (transfer->is_part && transfer->offset == transfer->bytes)
+        return 0; /* hang up on a server that ignores Range */
     /* Other bodies do not count as signs of life, so an endless one times out. */
     if (is_success(transfer->response.code)) {
         transfer->failure = deliver(transfer, bytes, size * count);
@@ -183,10 +188,12 @@ static CURLcode request(http_transfer *transfer, const char *url)
         strbuf_truncate(transfer->page, 0);
         strbuf_truncate(transfer->next_page, 0);
     }
-    char range[32];
-    snprintf(range, sizeof range, "%" PRIu64 "-", transfer->offset);
+    char range[48];
+    const int length = snprintf(range, sizeof range, "%" PRIu64 "-", transfer->offset);
+    if (transfer->is_part)
+        snprintf(range + length, sizeof range - (size_t)length, "%" PRIu64, transfer->bytes - 1);
     curl_easy_setopt(curl, CURLOPT_URL, url);
-    curl_easy_setopt(curl, CURLOPT_RANGE, transfer->offset ? range : NULL);
+    curl_easy_setopt(curl, CURLOPT_RANGE, transfer->offset || transfer->is_part ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, is_at_hub(transfer) ? client->authorization : NULL);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
@@ -342,6 +349,18 @@ weir_status http_get_file(http_client *client, const char *url, uint64_t offset,
 {
     http_transfer transfer = {
         .client = client, .sink = *sink, .offset = offset, .bytes = bytes, .why = why};
+    return transfer_run(&transfer, url);
+}
+
+weir_status http_get_part(http_client *client, const char *url, uint64_t offset, uint64_t end,
+                          const http_sink *sink, weir_error *why)
+{
+    http_transfer transfer = {.client = client,
+                              .sink = *sink,
+                              .offset = offset,
+                              .bytes = end,
+                              .is_part = true,
+                              .why = why};
     return transfer_run(&transfer, url);
 }
 

@@ -32,5 +32,9 @@ typedef struct {
 weir_status http_get_file(http_client *client, const char *url, uint64_t offset, uint64_t bytes,
                           const http_sink *sink, weir_error *why);
 
+/* Fetches only the bytes from `offset` up to `end`, which is larger and within the file. */
+weir_status http_get_part(http_client *client, const char *url, uint64_t offset, uint64_t end,
+                          const http_sink *sink, weir_error *why);
+
 /* Says that a model is gated or private, and what to do. */
 weir_status http_no_access(const http_client *client, weir_error *why);

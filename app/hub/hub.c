@@ -7,8 +7,15 @@
 #endif
 
 #include "hub/download.h"
+#include "hub/preview.h"
 #include "hub/record.h"
 #include "hub/select.h"
+
+typedef struct {
+    hub_need need;
+    bool refresh;            /* ask the hub, even if the cache is complete */
+    scratch_folder *preview; /* if not NULL, receives headers in place of a download */
+} hub_request;
 
 static weir_status find_complete(const hub_cache *cache, hub_listing *listing, const hub_name *name,
                                  hub_need need, hub_model *out, weir_error *why)
@@ -40,7 +47,7 @@ static weir_status find_cached(hub_cache *cache, const hub_name *name, hub_need 
     return status;
 }
 
-static weir_status find_on_hub(const hub_name *name, hub_need need, bool refresh, hub_model *out,
+static weir_status find_on_hub(const hub_name *name, hub_request request, hub_model *out,
                                weir_error *why)
 {
     hub_settings settings;
@@ -48,11 +55,12 @@ static weir_status find_on_hub(const hub_name *name, hub_need need, bool refresh
     STATUS_TRY(settings_read(&settings, why));
     cache_locate(&cache, settings.cache.text, name->repository);
     weir_error lack;
-    if (!refresh && find_cached(&cache, name, need, out, &lack) == WEIR_OK)
+    if (!request.refresh && find_cached(&cache, name, request.need, out, &lack) == WEIR_OK)
         return WEIR_OK;
     if (!settings.offline)
-        return download_model(&settings, &cache, name, need, out, why);
-    if (refresh)
+        return request.preview ? preview_model(&settings, &cache, name, request.preview, out, why)
+                               : download_model(&settings, &cache, name, request.need, out, why);
+    if (request.refresh)
         return status_fail(why, WEIR_IO, "HF_HUB_OFFLINE is set; unset it to ask the hub");
     return status_fail(why, WEIR_IO,
                        "not in the cache at %s (%.*s);\nunset HF_HUB_OFFLINE to download it",
@@ -67,7 +75,7 @@ static void return_freed_memory(void)
 #endif
 }
 
-static weir_status find_model(const char *model, const char *revision, hub_need need, bool refresh,
+static weir_status find_model(const char *model, const char *revision, hub_request request,
                               hub_model *out, weir_error *why)
 {
     if (file_exists(model)) {
@@ -80,7 +88,7 @@ static weir_status find_model(const char *model, const char *revision, hub_need 
                            model);
     hub_name name;
     STATUS_TRY(name_parse(model, revision, &name, why));
-    const weir_status status = find_on_hub(&name, need, refresh, out, why);
+    const weir_status status = find_on_hub(&name, request, out, why);
     if (status != WEIR_OK)
         status_prefix(why, "%s%s%s", model, revision ? " at " : "", revision ? revision : "");
     return_freed_memory();
@@ -91,12 +99,20 @@ weir_status hub_resolve(const char *model, const char *revision, hub_need need, 
                         weir_error *why)
 {
     hub_model found;
-    STATUS_TRY(find_model(model, revision, need, false, &found, why));
+    STATUS_TRY(find_model(model, revision, (hub_request){.need = need}, &found, why));
     *out = found.path;
     return WEIR_OK;
 }
 
 weir_status hub_pull(const char *model, const char *revision, hub_model *out, weir_error *why)
 {
-    return find_model(model, revision, HUB_WEIGHTS, true, out, why);
+    return find_model(model, revision, (hub_request){.need = HUB_WEIGHTS, .refresh = true}, out,
+                      why);
+}
+
+weir_status hub_preview(const char *model, const char *revision, scratch_folder *folder,
+                        hub_model *out, weir_error *why)
+{
+    return find_model(model, revision, (hub_request){.need = HUB_WEIGHTS, .preview = folder}, out,
+                      why);
 }

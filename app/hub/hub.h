@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "hub/name.h"
+#include "hub/scratch.h"
 
 typedef enum {
     HUB_TOKENIZER, /* only what tokenizing needs */
@@ -23,3 +24,8 @@ typedef struct {
 
 /* Like hub_resolve for the weights, but always asks the hub where the revision is now. */
 weir_status hub_pull(const char *model, const char *revision, hub_model *out, weir_error *why);
+
+/* Like hub_resolve for the weights, but downloads none. If the cache lacks any, the path leads to
+ * a stand-in that has only their headers, in `folder`. Close that afterwards, on failure too. */
+weir_status hub_preview(const char *model, const char *revision, scratch_folder *folder,
+                        hub_model *out, weir_error *why);

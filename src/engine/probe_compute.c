@@ -13,12 +13,14 @@
 #define LEAST_ARENA_BYTES (256 * MIB)
 #define DECODE_SECONDS 0.3
 #define PREFILL_SECONDS 0.4
-#define SAMPLE_SECONDS 0.02 /* aimed at for one step with many rows */
+#define SAMPLE_SECONDS 0.02     /* aimed at for one step with many rows */
+#define LONG_SAMPLE_SECONDS 0.1 /* in which page faults and interruptions count for little */
 enum {
     /* Makes small, finite weights and scales in every format, and in any order of the bytes. */
     WEIGHT_BYTE = 0x11,
     DECODE_POSITION = 32,   /* the middle of a short reply */
     LEAST_SAMPLE_ROWS = 32, /* where the many-row kernels near their full speed */
+    SLOW_SAMPLE_ROWS = 8,   /* for a step that would take too long with those */
     ROWS_PER_READ = 5,      /* that cost about as much as one does, which waits for memory */
     MOST_ROUNDS = 4,
 };
@@ -117,7 +119,6 @@ static weir_status place_dense(probe *p, size_t wanted, weir_error *why)
     return WEIR_OK;
 }
 
-/* The plan has left room for two of the largest expert at least, or for all there are. */
 static weir_status open_routed(probe *p, size_t wanted, weir_error *why)
 {
     const model_decoder *decoder = p->decoder;
@@ -130,10 +131,19 @@ static weir_status open_routed(probe *p, size_t wanted, weir_error *why)
     }
     if (!(p->experts = mem_alloc(decoder->budget, most_chosen, sizeof *p->experts)))
         return status_no_memory(why, "measuring the speed");
-    const size_t available = mem_available(decoder->budget);
-    const size_t room = available - size_min(available, 2 * (size_t)MEM_PAGE);
-    return open_arena(p->device, &p->routed,
-                      size_min(size_min(wanted, room), experts_routed_bytes(&sources)), why);
+    return open_arena(p->device, &p->routed, size_min(wanted, experts_routed_bytes(&sources)), why);
+}
+
+/* Each arena holds its largest matrix or expert at least, for which the plan has left room. */
+static weir_status open_arenas(probe *p, size_t n_threads, weir_error *why)
+{
+    const mem_budget *budget = p->decoder->budget;
+    const expert_sources sources = decoder_expert_sources(p->decoder);
+    const size_t n_arenas = experts_routed_bytes(&sources) ? 2 : 1;
+    const size_t wanted = wanted_arena_bytes(n_threads) / n_arenas;
+    STATUS_TRY(place_dense(p, size_min(wanted, mem_available(budget) / n_arenas / 8 * 7), why));
+    return n_arenas == 2 ? open_routed(p, size_min(wanted, mem_available(budget) / 8 * 7), why)
+                         : WEIR_OK;
 }
 
 /* ---- One step ---- */
@@ -292,7 +302,7 @@ static weir_status sample(probe *p, probe_survey *survey, size_t layer, probe_st
 /* ---- Surveys ---- */
 
 /* The first round samples layers while it has time, and each step at least once. It also faults in
- * their state. Later rounds repeat those samples, so that no one interruption counts. */
+ * their state. Later rounds repeat the short ones, so that no one interruption counts. */
 static weir_status run_survey(probe *p, probe_survey *survey, double seconds, weir_error *why)
 {
     const model_spec *spec = &p->decoder->spec;
@@ -307,7 +317,8 @@ static weir_status run_survey(probe *p, probe_survey *survey, double seconds, we
             for (probe_step step = 0; step < N_STEPS; step++) {
                 const bool is_new = round == 0 && survey->n_rows[step] &&
                                     layer_has(spec, layer, step) && (has_time || !seen[step]);
-                if (is_new || survey->seconds[step][layer] > 0)
+                const double earlier = survey->seconds[step][layer];
+                if (is_new || (earlier > 0 && earlier < LONG_SAMPLE_SECONDS))
                     STATUS_TRY(sample(p, survey, layer, step, why));
                 seen[step] |= is_new;
             }
@@ -346,6 +357,14 @@ static double rows_in_chunk(const model_spec *spec, size_t layer, probe_step ste
                             : (double)chunk;
 }
 
+static double affordable_rows(double one_row_seconds)
+{
+    const double least_seconds = LEAST_SAMPLE_ROWS * one_row_seconds / ROWS_PER_READ;
+    if (least_seconds > 2 * LONG_SAMPLE_SECONDS)
+        return SLOW_SAMPLE_ROWS;
+    return LEAST_SAMPLE_ROWS * fmax(1, floor(SAMPLE_SECONDS / least_seconds));
+}
+
 static void choose_prefill_rows(probe *p, probe_step left_out)
 {
     const model_spec *spec = &p->decoder->spec;
@@ -353,9 +372,7 @@ static void choose_prefill_rows(probe *p, probe_step left_out)
         for (probe_step step = 0; step < STEP_HEAD; step++) {
             if (step == left_out || p->prefill.n_rows[step] || !layer_has(spec, layer, step))
                 continue;
-            const double per_row = mean_seconds(&p->decode, step) / ROWS_PER_READ;
-            const double affordable =
-                LEAST_SAMPLE_ROWS * fmax(1, floor(SAMPLE_SECONDS / per_row / LEAST_SAMPLE_ROWS));
+            const double affordable = affordable_rows(mean_seconds(&p->decode, step));
             p->prefill.n_rows[step] = (size_t)fmin(
                 affordable, round(rows_in_chunk(spec, layer, step, p->pass->capacity)));
         }
@@ -413,17 +430,13 @@ static probe_times add_up(const probe *p, size_t prompt_tokens)
 static weir_status open_probe(probe *p, size_t n_threads, size_t prompt_tokens, weir_error *why)
 {
     model_decoder *decoder = p->decoder;
-    const expert_sources sources = decoder_expert_sources(decoder);
-    const bool routed = experts_routed_bytes(&sources) > 0;
-    const size_t arena_bytes = wanted_arena_bytes(n_threads) / (routed ? 2 : 1);
     decoder->plan.context = prompt_tokens;
     decoder->plan.chunk = size_min(decoder->plan.chunk, size_min(prompt_tokens, DECODER_SLICE));
     STATUS_TRY(decoder_reserve(decoder, why));
     STATUS_TRY(pass_open(&p->pass, decoder, why));
     STATUS_TRY(state_open(&p->state, decoder, why));
     STATUS_TRY(state_reserve(p->state, prompt_tokens, why));
-    STATUS_TRY(place_dense(p, arena_bytes, why));
-    return routed ? open_routed(p, arena_bytes, why) : WEIR_OK;
+    return open_arenas(p, n_threads, why);
 }
 
 static weir_status measure(probe *p, size_t prompt_tokens, weir_error *why)

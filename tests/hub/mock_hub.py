@@ -8,6 +8,7 @@ import hashlib
 import json
 import threading
 import time
+from collections import Counter
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -92,9 +93,11 @@ class Handler(BaseHTTPRequestHandler):
         status, headers = 200, dict(headers or {})
         body = body if fault.body is None else fault.body
         if wanted and hub.honours_range:
-            start = int(wanted.removeprefix("bytes=").removesuffix("-"))
-            headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
-            status, body = 206, body[start:]
+            first, last = wanted.removeprefix("bytes=").split("-")
+            start, end = int(first), min(int(last or len(body)) + 1, len(body))
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(body)}"
+            status, body = 206, body[start:end]
+        hub.served[subject] += len(body)
         headers |= fault.headers or {}
         self.send(status, body, headers, fault.pause_after, fault.cut_after)
         if fault.hold:
@@ -155,6 +158,7 @@ class MockHub:
         self.renamed = {}
         self.faults = {}  # subject -> the faults of its next requests
         self.requests = []
+        self.served = Counter()  # subject -> bytes of its answers
         self.token = None
         self.honours_range = True
         self.edit_entry = lambda entry: entry
