@@ -219,7 +219,8 @@ resident_item binder_locate(binder *b, tensor_role role, bool bias, size_t rows,
 static bool skip(model_spec *spec, const checkpoint_tensor *tensor)
 {
     for (size_t i = 0; i < COUNT_OF(spec->skipped) && spec->skipped[i].what; i++) {
-        if (strstr(tensor->name, spec->skipped[i].marker)) {
+        const char *marker = spec->skipped[i].marker, *found = strstr(tensor->name, marker);
+        if (found == tensor->name || (found && marker[0] == '.')) {
             spec->skipped[i].n_tensors++;
             spec->skipped[i].bytes += tensor->extent.bytes;
             return true;

@@ -123,8 +123,8 @@ typedef struct {
 
 /* Tensors that are no part of the text trunk. */
 typedef struct {
-    char marker[24];         /* found in their names; "" in an unused entry */
-    const char *what;        /* for the user */
+    char marker[24];         /* starts their names, or if it starts with a dot, is within them */
+    const char *what;        /* for the user; NULL in an unused entry */
     size_t n_tensors, bytes; /* that binding found */
 } skipped_part;
 

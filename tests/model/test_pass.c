@@ -36,6 +36,8 @@ TEST(a_back_end_with_its_own_memory_and_late_ops)
     compare_with_plain(MODEL("qwen3-moe-mixed"), &options, &seams, 150, 110);
     compare_with_plain(MODEL("qwen35-moe"), &options, &seams, 150, 110);
     compare_with_plain(MODEL("kolibri-moe"), &options, &seams, 150, 110);
+    compare_with_plain(MODEL("glm-moe-fp8"), &options, &seams, 150, 110);
+    compare_with_plain(MODEL("deepseek-v3-moe/gguf"), &options, &seams, 150, 110);
     options.expert_cache_bytes = 200 * KIB;
     compare_with_plain(MODEL("qwen3-moe"), &options, &seams, 150, 110);
 }
@@ -45,6 +47,7 @@ TEST(more_threads_than_work)
     weir_options options = WEIR_OPTIONS_INIT;
     options.threads = 64;
     compare_with_plain(MODEL("quantised-moe/gguf"), &options, NULL, 70, 60);
+    compare_with_plain(MODEL("glm-moe"), &options, NULL, 200, 190);
 }
 
 TEST(several_slices_and_spans)
@@ -52,6 +55,8 @@ TEST(several_slices_and_spans)
     compare_with_plain(MODEL("granite-moe"), NULL, NULL, 1100, 1010);
     compare_with_plain(MODEL("mistral"), NULL, NULL, 600, 490);
     compare_with_plain(MODEL("qwen35"), NULL, NULL, 600, 550);
+    compare_with_plain(MODEL("glm-moe"), NULL, NULL, 600, 550);
+    compare_with_plain(MODEL("kimi-k2-moe"), NULL, NULL, 1100, 1010);
 }
 
 static bool keep_last_logits(void *context, size_t index, const float *logits)

@@ -30,7 +30,7 @@ void standard_describe_stack(model_config *config, standard_defaults defaults, m
 
 #define STANDARD_MTP_HEAD "the MTP head"
 
-/* Leaves out the tensors whose names hold the marker. */
+/* Leaves out the tensors whose names have the marker, as in skipped_part. */
 __attribute__((format(printf, 3, 4))) void standard_skip(model_spec *spec, const char *what,
                                                          const char *marker, ...);
 

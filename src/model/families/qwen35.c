@@ -40,6 +40,7 @@ static const tensor_name gguf_names[] = {
     {TENSOR_DELTA_TAPS, VIEW_FLAT, "blk.#.ssm_conv1d.weight"},
     {TENSOR_DELTA_RATE, VIEW_WHOLE, "blk.#.ssm_a"},
     {TENSOR_DELTA_STEP_BIAS, VIEW_WHOLE, "blk.#.ssm_dt.bias"},
+    {TENSOR_DELTA_STEP_BIAS, VIEW_WHOLE, "blk.#.ssm_dt"}, /* Ollama's */
     {TENSOR_DELTA_NORM, VIEW_WHOLE, "blk.#.ssm_norm.weight"},
     {TENSOR_DELTA_OUTPUT, VIEW_WHOLE, "blk.#.ssm_out.weight"},
     {TENSOR_GATE, VIEW_WHOLE, "blk.#.ffn_gate_shexp.weight"},
@@ -54,7 +55,11 @@ static backend_deltanet read_deltanet(model_config *config)
     const config_key heads = KEY("linear_num_value_heads", "ssm.time_step_rank");
     const config_key key_dim = KEY("linear_key_head_dim", "ssm.state_size");
     const config_key value_dim = KEY("linear_value_head_dim", "ssm.state_size");
-    backend_deltanet shape = {.cycles_key_heads = config_is_gguf(config)};
+    /* llama.cpp's converter always reorders the value heads. Ollama's says so when it has. */
+    const bool by_ollama = json_count(config_value(config, KEY(NULL, "attention.head_count_kv")));
+    backend_deltanet shape = {.cycles_key_heads =
+                                  config_flag(config, KEY(NULL, "ssm.v_head_reordered"),
+                                              config_is_gguf(config) && !by_ollama)};
     shape.n_key_heads = config_count(config, KEY("linear_num_key_heads", "ssm.group_count"),
                                      CONFIG_REQUIRED, SPEC_MAX_HEADS);
     shape.n_value_heads = config_count(config, heads, CONFIG_REQUIRED, SPEC_MAX_HEADS);
@@ -85,7 +90,7 @@ static bool is_recurrent(model_config *config, size_t layer)
 
 static void skip_extras(model_config *config, model_spec *spec)
 {
-    standard_skip(spec, "the vision tower", "model.visual.");
+    standard_skip(spec, "the vision tower", config_is_gguf(config) ? "v." : "model.visual.");
     standard_skip(spec, STANDARD_MTP_HEAD, "mtp.");
     standard_skip_last_block(config, spec);
 }

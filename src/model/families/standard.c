@@ -65,6 +65,23 @@ const tensor_name standard_interleaved_names[] = {
     {0},
 };
 
+/* GGUF may give a count for each layer, with zeros where a layer has no attention. */
+static size_t read_kv_heads(model_config *config, config_key key, size_t fallback)
+{
+    const json_object *list = config_value(config, KEY(NULL, key.gguf));
+    if (!json_count(list))
+        return config_count(config, key, fallback, SPEC_MAX_HEADS);
+    int64_t common = 0;
+    for (size_t i = 0; i < json_count(list); i++) {
+        const int64_t count = json_object_get_int64(json_object_array_get_idx(list, i));
+        common = !count || count == common ? common : common ? -1 : count;
+    }
+    if (common > 0 && common <= SPEC_MAX_HEADS)
+        return (size_t)common;
+    config_refuse(config, key, "the same count in every layer that has attention");
+    return 1;
+}
+
 static backend_heads read_heads(model_config *config, standard_defaults defaults, size_t hidden)
 {
     const config_key kv_key = KEY("num_key_value_heads", "attention.head_count_kv");
@@ -72,8 +89,8 @@ static backend_heads read_heads(model_config *config, standard_defaults defaults
     backend_heads heads = {0};
     heads.n_heads = config_count(config, KEY("num_attention_heads", "attention.head_count"),
                                  CONFIG_REQUIRED, SPEC_MAX_HEADS);
-    heads.n_kv_heads = config_count(
-        config, kv_key, defaults.n_kv_heads ? defaults.n_kv_heads : heads.n_heads, SPEC_MAX_HEADS);
+    heads.n_kv_heads =
+        read_kv_heads(config, kv_key, defaults.n_kv_heads ? defaults.n_kv_heads : heads.n_heads);
     heads.head_dim = config_count(config, dim_key,
                                   defaults.head_dim ? defaults.head_dim : hidden / heads.n_heads,
                                   SPEC_MAX_HEAD_DIM);
