@@ -89,6 +89,9 @@ typedef enum {
 /* Called on the calling thread during long calls. Return false to cancel. */
 typedef bool (*weir_progress)(void *context, weir_stage stage, uint64_t done, uint64_t total);
 
+/* Called on the calling thread, with progress_context, about something that Weir worked around. */
+typedef void (*weir_warning)(void *context, const char *message);
+
 #define WEIR_NO_LIMIT UINT64_MAX
 
 /* Zero and NULL leave a choice to Weir, except in expert_cache_bytes. */
@@ -110,6 +113,12 @@ typedef struct {
     /* Where the files lack the model's indexer, attends to every position rather than refuse to go
      * past the indexer's top-k. From there on, the logits are not the true model's. */
     bool dense_attention;
+    /* Up to 7 folders, on other disks, with copies of the weight files to read experts from too. */
+    const char *const *mirrors;
+    size_t n_mirrors;
+    const char
+        *cache_folder; /* where hot experts are remembered between runs; NULL keeps nothing */
+    weir_warning warning;
 } weir_options;
 #define WEIR_OPTIONS_INIT                                                                          \
     {                                                                                              \
@@ -145,6 +154,10 @@ typedef struct {
     uint64_t expert_cache_bytes;
     /* Totals since the model opened. A lookup is one expert wanted by one layer of one pass. */
     uint64_t passes, expert_lookups, expert_hits, disk_bytes;
+    uint64_t prefetched_bytes; /* of disk_bytes: read ahead, for an expert that no lookup missed */
+    double disk_seconds;       /* with reads of experts in flight */
+    double disk_wait_seconds;  /* with nothing to compute meanwhile */
+    uint64_t expert_memory_bytes; /* that routed experts hold now */
 } weir_model_info;
 #define WEIR_MODEL_INFO_INIT                                                                       \
     {                                                                                              \
@@ -286,6 +299,8 @@ typedef struct {
     /* These cover the passes after the prompt. */
     double decode_seconds;
     uint64_t passes, expert_lookups, expert_hits, disk_bytes;
+    uint64_t prefetched_bytes;
+    double disk_seconds, disk_wait_seconds;
 } weir_reply;
 #define WEIR_REPLY_INIT                                                                            \
     {                                                                                              \

@@ -3,11 +3,20 @@
 import json
 import os
 import subprocess
+import uuid
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(autouse=True)
+def own_cache_folder(monkeypatch, tmp_path_factory):
+    """Keeps what Weir remembers between runs apart for each test, but shares the downloads."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(usual / "huggingface")))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / uuid.uuid4().hex))
 
 
 @pytest.fixture(scope="session")

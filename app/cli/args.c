@@ -8,6 +8,7 @@
 #include <sys/random.h>
 
 #include "base/size.h"
+#include "hub/settings.h"
 
 typedef enum { FLAG, TEXT, CHOICE, LIST, COUNT, REAL, SIZE, SEED } option_kind;
 
@@ -73,7 +74,9 @@ static const option_row options[] = {
     {"resident-format", 0, GROUP_LOAD, CHOICE, AT(load.resident_format), "stored|q8_0", "q8_0 quantises a float dense part: faster, less exact", 0, 0},
     {"dense-attention", 0, GROUP_LOAD, FLAG, AT(load.dense_attention), NULL, "attend to every position where the indexer is absent", 0, 0},
     {"draft", 0, GROUP_LOAD, CHOICE, AT(draft), "auto|off", "speculation; this version never drafts", 0, 0},
-    {"no-cache", 0, GROUP_LOAD, FLAG, AT(no_cache), NULL, "keep no state between runs; this version never does", 0, 0},
+    {"mirror", 0, GROUP_LOAD, LIST, AT(mirrors), "DIR", "a copy of the weights on another disk; may be repeated", 0, 0},
+    {"cache-dir", 0, GROUP_LOAD, TEXT, AT(load.cache_folder), "DIR", "where hot experts are remembered (default: ~/.cache/weir)", 0, 0},
+    {"no-cache", 0, GROUP_LOAD, FLAG, AT(no_cache), NULL, "neither use nor keep anything between runs", 0, 0},
     {"revision", 0, GROUP_HUB, TEXT, AT(revision), "NAME", "the hub branch, tag or commit (default: main)", 0, 0},
     {"json", 0, GROUP_JSON, FLAG, AT(json), NULL, "print the result as one JSON object", 0, 0},
 };
@@ -231,6 +234,11 @@ args_result args_parse(const cli_command *command, int argc, char **argv, cli_ar
     }
     out->generation.stops = out->stops.items;
     out->generation.n_stops = out->stops.count;
+    out->load.mirrors = out->mirrors.items;
+    out->load.n_mirrors = out->mirrors.count;
+    out->usual_cache_folder = settings_in_user_cache("weir");
+    if (out->no_cache || !out->load.cache_folder || !*out->load.cache_folder)
+        out->load.cache_folder = out->no_cache ? NULL : out->usual_cache_folder.text;
     return take_operands(command, argc - optind, argv + optind, out);
 }
 

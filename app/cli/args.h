@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "weir.h"
+#include "base/file.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 enum { ARGS_MAX_REPEATS = 32 };
@@ -35,7 +35,8 @@ typedef struct {
     const char *model, *prompt;
     weir_options load;
     weir_generation generation; /* with a random seed, unless one was given */
-    args_list stops;
+    args_list stops, mirrors;
+    file_path usual_cache_folder;
     const char *draft, *revision;
     const char *system, *think, *template_file;
     const char *ids_file, *text_file, *messages_file, *logits_file, *against;

@@ -1,10 +1,13 @@
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/size.h"
 #include "cli/commands.h"
 #include "cli/figures.h"
 #include "cli/loaded.h"
 
-enum { PREFILL, DECODE, DISK_BYTES, HIT_RATE, N_FIGURES };
+/* speed_figures is all doubles, so that each has its median taken alike. */
+enum { N_FIGURES = sizeof(speed_figures) / sizeof(double) };
 
 typedef struct {
     const cli_args *args;
@@ -45,7 +48,7 @@ static weir_status measure(bench *b, size_t repeat, weir_error *why)
     STATUS_TRY(return_to_depth(b, why));
     double start = clock_seconds();
     STATUS_TRY(feed(b, (size_t)args->bench_prompt, why));
-    b->figures[PREFILL * n + repeat] = speed_ratio(args->bench_prompt, clock_seconds() - start);
+    const double prefill_tok_s = speed_ratio(args->bench_prompt, clock_seconds() - start);
 
     weir_model_info before = WEIR_MODEL_INFO_INIT, after = WEIR_MODEL_INFO_INIT;
     STATUS_TRY(return_to_depth(b, why));
@@ -53,12 +56,23 @@ static weir_status measure(bench *b, size_t repeat, weir_error *why)
     start = clock_seconds();
     for (int32_t i = 0; i < args->bench_decode; i++)
         STATUS_TRY(feed(b, 1, why));
-    b->figures[DECODE * n + repeat] = speed_ratio(args->bench_decode, clock_seconds() - start);
+    const double seconds = clock_seconds() - start;
     weir_model_describe(b->loaded.model, &after);
-    b->figures[DISK_BYTES * n + repeat] =
-        speed_ratio((double)(after.disk_bytes - before.disk_bytes), args->bench_decode);
-    b->figures[HIT_RATE * n + repeat] = speed_hit_rate(
-        after.expert_hits - before.expert_hits, after.expert_lookups - before.expert_lookups);
+    speed_figures speed = speed_of_decode(&(weir_reply){
+        .decode_seconds = seconds,
+        .passes = after.passes - before.passes,
+        .expert_lookups = after.expert_lookups - before.expert_lookups,
+        .expert_hits = after.expert_hits - before.expert_hits,
+        .disk_bytes = after.disk_bytes - before.disk_bytes,
+        .prefetched_bytes = after.prefetched_bytes - before.prefetched_bytes,
+        .disk_seconds = after.disk_seconds - before.disk_seconds,
+        .disk_wait_seconds = after.disk_wait_seconds - before.disk_wait_seconds,
+    });
+    speed.prefill_tok_s = prefill_tok_s;
+    double figures[N_FIGURES];
+    memcpy(figures, &speed, sizeof speed);
+    for (size_t i = 0; i < N_FIGURES; i++)
+        b->figures[i * n + repeat] = figures[i];
     return WEIR_OK;
 }
 
@@ -74,8 +88,11 @@ static void print_medians(bench *b)
 {
     const cli_args *args = b->args;
     const weir_model_info *info = &b->loaded.info;
-    const speed_figures speed = {median_of(b, PREFILL), median_of(b, DECODE),
-                                 median_of(b, DISK_BYTES), median_of(b, HIT_RATE)};
+    double medians[N_FIGURES];
+    for (size_t i = 0; i < N_FIGURES; i++)
+        medians[i] = median_of(b, i);
+    speed_figures speed;
+    memcpy(&speed, medians, sizeof speed);
     if (args->json) {
         json_object *out = json_object_new_object();
         speed_add_to_json(&speed, out);
@@ -91,10 +108,11 @@ static void print_medians(bench *b)
         printf("prefill %-6d %9.1f tokens/s\n", args->bench_prompt, speed.prefill_tok_s);
     if (args->bench_decode)
         printf("decode  %-6d %9.1f tokens/s\n", args->bench_decode, speed.decode_tok_s);
-    if (args->bench_decode && info->streams_experts)
-        printf("experts: %.1f%% cached, %s read a token, cache of %s\n",
-               100 * speed.expert_hit_rate, size_format((uint64_t)speed.disk_bytes_per_token).text,
-               size_format(info->expert_cache_bytes).text);
+    if (!args->bench_decode || !info->streams_experts)
+        return;
+    speed_print_streaming(&speed, stdout);
+    printf(", cache of %s; limit: %s speed\n", size_format(info->expert_cache_bytes).text,
+           speed_limit(&speed));
 }
 
 static weir_status benchmark(bench *b, weir_error *why)
@@ -104,6 +122,7 @@ static weir_status benchmark(bench *b, weir_error *why)
                            size_max((size_t)args->bench_prompt, (size_t)args->bench_decode);
     weir_options options = args->load;
     options.context = options.context ? options.context : (int32_t)longest;
+    options.cache_folder = NULL; /* random tokens should neither use nor spoil the history */
     options.reserved_bytes = longest * sizeof *b->tokens;
     b->tokens = mem_alloc(NULL, longest, sizeof *b->tokens);
     b->figures = mem_alloc(NULL, N_FIGURES * (size_t)args->bench_repeat, sizeof *b->figures);

@@ -89,13 +89,9 @@ weir_status conversation_reply(const cli_args *args, loaded_model *loaded, const
         fflush(stdout);
     }
     out->n_prompt = n_prompt;
-    out->speed = (speed_figures){
-        .prefill_tok_s =
-            speed_ratio((double)(n_prompt - reply->cached_tokens), reply->prefill_seconds),
-        .decode_tok_s = speed_ratio((double)reply->passes, reply->decode_seconds),
-        .disk_bytes_per_token = speed_ratio((double)reply->disk_bytes, (double)reply->passes),
-        .expert_hit_rate = speed_hit_rate(reply->expert_hits, reply->expert_lookups),
-    };
+    out->speed = speed_of_decode(reply);
+    out->speed.prefill_tok_s =
+        speed_ratio((double)(n_prompt - reply->cached_tokens), reply->prefill_seconds);
     return status == WEIR_OK && text->failed ? status_no_memory(why, "the reply") : status;
 }
 
@@ -115,9 +111,12 @@ void conversation_print_speed(const loaded_model *loaded, const written_reply *w
     fprintf(stderr, ", %.1f/s; reply: %zu tokens", speed->prefill_tok_s, reply->n_tokens);
     if (reply->passes)
         fprintf(stderr, ", %.1f/s", speed->decode_tok_s);
-    if (loaded->info.streams_experts && reply->passes)
-        fprintf(stderr, "; experts: %.0f%% cached, %s read a token", 100 * speed->expert_hit_rate,
-                size_format((uint64_t)speed->disk_bytes_per_token).text);
+    if ((loaded->info.streams_experts || reply->disk_bytes) && reply->passes) {
+        fputs("; ", stderr);
+        speed_print_streaming(speed, stderr);
+    }
+    if (reply->passes)
+        fprintf(stderr, "; limit: %s speed", speed_limit(speed));
     if (reply->finish == WEIR_FINISH_LENGTH &&
         written->n_prompt + reply->n_tokens >= (size_t)loaded->info.context)
         fputs("; the context is full, see --context", stderr);

@@ -2,14 +2,38 @@
 
 #include <stdlib.h>
 
+#include "base/size.h"
+
 double speed_ratio(double amount, double per)
 {
     return per > 0 ? amount / per : 0;
 }
 
-double speed_hit_rate(uint64_t hits, uint64_t lookups)
+speed_figures speed_of_decode(const weir_reply *reply)
 {
-    return lookups ? (double)hits / (double)lookups : 1;
+    const double n = (double)reply->passes, lookups = (double)reply->expert_lookups;
+    return (speed_figures){
+        .decode_tok_s = speed_ratio(n, reply->decode_seconds),
+        .disk_bytes_per_token = speed_ratio((double)reply->disk_bytes, n),
+        .expert_hit_rate = lookups > 0 ? (double)reply->expert_hits / lookups : 1,
+        .prefetched_bytes_per_token = speed_ratio((double)reply->prefetched_bytes, n),
+        .disk_bytes_per_second = speed_ratio((double)reply->disk_bytes, reply->disk_seconds),
+        .disk_wait_share = speed_ratio(reply->disk_wait_seconds, reply->decode_seconds),
+    };
+}
+
+const char *speed_limit(const speed_figures *speed)
+{
+    const double disk_busy_share = speed_ratio(speed->disk_bytes_per_token * speed->decode_tok_s,
+                                               speed->disk_bytes_per_second);
+    return disk_busy_share > 1 - speed->disk_wait_share ? "disk" : "memory";
+}
+
+void speed_print_streaming(const speed_figures *speed, FILE *stream)
+{
+    fprintf(stream, "experts: %.0f%% cached, %s read a token at %.1f GB/s",
+            100 * speed->expert_hit_rate, size_format((uint64_t)speed->disk_bytes_per_token).text,
+            speed->disk_bytes_per_second / 1e9);
 }
 
 void speed_add_to_json(const speed_figures *speed, json_object *object)
@@ -19,6 +43,12 @@ void speed_add_to_json(const speed_figures *speed, json_object *object)
     json_object_object_add(object, "disk_bytes_per_token",
                            output_number(speed->disk_bytes_per_token));
     json_object_object_add(object, "expert_hit_rate", output_number(speed->expert_hit_rate));
+    json_object_object_add(object, "prefetched_bytes_per_token",
+                           output_number(speed->prefetched_bytes_per_token));
+    json_object_object_add(object, "disk_bytes_per_second",
+                           output_number(speed->disk_bytes_per_second));
+    json_object_object_add(object, "disk_wait_share", output_number(speed->disk_wait_share));
+    json_object_object_add(object, "limit", json_object_new_string(speed_limit(speed)));
 }
 
 static int ascending(const void *a, const void *b)

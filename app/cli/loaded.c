@@ -27,6 +27,13 @@ static bool show_progress(void *context, weir_stage stage, uint64_t done, uint64
     return !loaded->interrupted || !*loaded->interrupted;
 }
 
+static void show_warning(void *context, const char *message)
+{
+    loaded_model *loaded = context;
+    progress_clear(&loaded->bar);
+    fprintf(stderr, "weir: warning: %s\n", message);
+}
+
 weir_status loaded_check_peak(const cli_args *args, weir_error *why)
 {
     const size_t peak = system_peak_resident_bytes(), ceiling = args->load.memory_bytes;
@@ -41,6 +48,7 @@ weir_status loaded_check_peak(const cli_args *args, weir_error *why)
 weir_options loaded_with_progress(loaded_model *loaded, weir_options options)
 {
     options.progress = show_progress;
+    options.warning = show_warning;
     options.progress_context = loaded;
     return options;
 }

@@ -37,13 +37,19 @@ static file_path expand_tilde(const char *text)
         text++;
     }
     file_path path;
-    snprintf(path.text, sizeof path.text, "%s%s", home, text);
+    if ((size_t)snprintf(path.text, sizeof path.text, "%s%s", home, text) >= sizeof path.text)
+        path.text[0] = '\0';
     return path;
+}
+
+file_path settings_in_user_cache(const char *name)
+{
+    return expand_tilde(file_join(variable("XDG_CACHE_HOME", "~/.cache"), name).text);
 }
 
 static file_path in_hub_home(const char *name)
 {
-    const file_path usual = file_join(variable("XDG_CACHE_HOME", "~/.cache"), "huggingface");
+    const file_path usual = settings_in_user_cache("huggingface");
     return file_join(variable("HF_HOME", usual.text), name);
 }
 

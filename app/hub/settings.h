@@ -18,3 +18,6 @@ weir_status settings_read(hub_settings *out, weir_error *why);
 
 /* Appends the user's access token, if there is one. */
 weir_status settings_read_token(strbuf *out, weir_error *why);
+
+/* A name under $XDG_CACHE_HOME, or its default. */
+file_path settings_in_user_cache(const char *name);

@@ -15,6 +15,11 @@ static weir_status open_failure(const char *path, weir_error *why)
                        path, strerror(errno));
 }
 
+static uint64_t modified_at(const struct stat *info)
+{
+    return (uint64_t)info->st_mtim.tv_sec * 1000000000 + (uint64_t)info->st_mtim.tv_nsec;
+}
+
 weir_status file_open(file_handle *out, mem_budget *budget, const char *path,
                       const file_faults *faults, weir_error *why)
 {
@@ -34,7 +39,8 @@ weir_status file_open(file_handle *out, mem_budget *budget, const char *path,
         close(descriptor);
         return status_no_memory(why, path);
     }
-    *out = (file_handle){name, descriptor, (uint64_t)info.st_size, faults};
+    *out = (file_handle){name,   descriptor,         (uint64_t)info.st_size,
+                         faults, modified_at(&info), info.st_nlink > 0};
     return WEIR_OK;
 }
 
@@ -51,6 +57,20 @@ int file_reopen_direct(const file_handle *file)
     char name[32]; /* the path may have come to name another file */
     snprintf(name, sizeof name, "/proc/self/fd/%d", file->descriptor);
     return open(name, O_RDONLY | O_CLOEXEC | O_DIRECT);
+}
+
+weir_status file_check_unchanged(const file_handle *file, weir_error *why)
+{
+    struct stat info;
+    if (fstat(file->descriptor, &info) != 0)
+        return file_read_failure(file, -errno, why);
+    if ((uint64_t)info.st_size < file->bytes)
+        return file_read_failure(file, 0, why);
+    if (modified_at(&info) == file->modified && (info.st_nlink > 0 || !file->had_name))
+        return WEIR_OK;
+    return status_fail(why, WEIR_BAD_FILE,
+                       "%s: the file was changed, replaced or deleted while in use; start again",
+                       file->path);
 }
 
 long file_read_result(const file_handle *file, long result)
@@ -80,7 +100,7 @@ weir_status file_read(const file_handle *file, uint64_t offset, size_t bytes, vo
         else if (result != -EINTR && result != -EAGAIN)
             return file_read_failure(file, result, why);
     }
-    return WEIR_OK;
+    return file_check_unchanged(file, why);
 }
 
 weir_status file_read_stream(FILE *stream, const char *name, size_t limit, strbuf *out,
@@ -143,6 +163,12 @@ file_path file_join(const char *folder, const char *name)
         sizeof path.text)
         path.text[0] = '\0';
     return path;
+}
+
+const char *file_base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
 }
 
 bool file_has_suffix(const char *path, const char *suffix)

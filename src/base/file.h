@@ -19,6 +19,8 @@ typedef struct {
     int descriptor;
     uint64_t bytes;
     const file_faults *faults; /* may be NULL */
+    uint64_t modified;         /* nanoseconds, when it was opened */
+    bool had_name;             /* some file systems count no links */
 } file_handle;
 
 typedef struct {
@@ -37,6 +39,10 @@ int file_reopen_direct(const file_handle *file);
 /* Reads exactly `bytes`, through the page cache. Threads may share a handle. */
 weir_status file_read(const file_handle *file, uint64_t offset, size_t bytes, void *out,
                       weir_error *why);
+
+/* Fails if the file has been written to, replaced or deleted since it was opened. Call it after a
+ * read, to know that the bytes were the model's; file_read does. */
+weir_status file_check_unchanged(const file_handle *file, weir_error *why);
 
 /* Passes one read's result through the seam. */
 long file_read_result(const file_handle *file, long result);
@@ -64,4 +70,5 @@ typedef struct {
 /* "folder/name". A result that is too long is empty, and so names no file. */
 file_path file_join(const char *folder, const char *name);
 
+const char *file_base_name(const char *path);
 bool file_has_suffix(const char *path, const char *suffix);

@@ -36,7 +36,7 @@ size_t mem_cost(size_t bytes)
     return size_round_up(bytes, MEM_PAGE) + MEM_PAGE;
 }
 
-static bool charge(mem_budget *budget, size_t bytes)
+static bool charge(mem_budget *budget, size_t bytes, bool reclaims)
 {
     if (!budget)
         return true;
@@ -44,7 +44,8 @@ static bool charge(mem_budget *budget, size_t bytes)
         return false;
     while (atomic_fetch_add(&budget->used, bytes) + bytes > budget->limit) {
         budget->used -= bytes;
-        if (bytes > budget->limit || !budget->reclaim || !budget->reclaim(budget->reclaim_context))
+        if (!reclaims || bytes > budget->limit || !budget->reclaim ||
+            !budget->reclaim(budget->reclaim_context))
             return false;
     }
     return true;
@@ -78,7 +79,7 @@ static void *allocate(mem_budget *budget, size_t bytes, size_t alignment)
         .charged = size_round_up(alignment + bytes, paged ? MEM_PAGE : MEM_ALIGNMENT),
         .mapped = paged && !HEAP_ONLY,
     };
-    if (!charge(budget, header.charged))
+    if (!charge(budget, header.charged, alignment != MEM_PAGE))
         return NULL;
     header.start =
         header.mapped ? map_zeroed(header.charged) : heap_zeroed(alignment + bytes, alignment);
@@ -100,7 +101,7 @@ void *mem_alloc(mem_budget *budget, size_t count, size_t size)
     return allocate(budget, bytes, MEM_ALIGNMENT);
 }
 
-void *mem_alloc_pages(mem_budget *budget, size_t bytes)
+void *mem_alloc_spare_pages(mem_budget *budget, size_t bytes)
 {
     return allocate(budget, bytes, MEM_PAGE);
 }

@@ -20,8 +20,9 @@ typedef struct mem_budget {
 /* Returns count * size bytes aligned to MEM_ALIGNMENT, or NULL. A NULL budget has no limit. */
 void *mem_alloc(mem_budget *budget, size_t count, size_t size);
 
-/* The same, aligned to MEM_PAGE, and returned to the system as soon as it is freed. */
-void *mem_alloc_pages(mem_budget *budget, size_t bytes);
+/* The same, aligned to MEM_PAGE, and returned to the system as soon as it is freed. Nothing is
+ * reclaimed to make room for it. */
+void *mem_alloc_spare_pages(mem_budget *budget, size_t bytes);
 
 /* Makes room for `needed` elements in a growing array, which may start as NULL. Returns the
  * array's new address, or NULL, and then the old one and *capacity still hold. */

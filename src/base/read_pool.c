@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/read_queue.h"
@@ -13,7 +14,7 @@ typedef struct {
     read_queue base;
     pthread_mutex_t lock;
     request_list waiting, finished;
-    bool closing;
+    bool closing, woken;
     pthread_t threads[READ_QUEUE_THREADS];
     size_t n_threads;
 } pool_queue;
@@ -69,6 +70,29 @@ static read_request *pop(read_queue *self, bool wait)
     return take(pool, &pool->finished, wait);
 }
 
+static void await(read_queue *self, double seconds)
+{
+    pool_queue *pool = (pool_queue *)self;
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    const long long nanoseconds = until.tv_nsec + (seconds > 0 ? (long long)(seconds * 1e9) : 0);
+    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    pthread_mutex_lock(&pool->lock);
+    if (!pool->finished.first && !pool->woken)
+        pthread_cond_timedwait(&pool->finished.filled, &pool->lock, &until);
+    pool->woken = false;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void wake(read_queue *self)
+{
+    pool_queue *pool = (pool_queue *)self;
+    pthread_mutex_lock(&pool->lock);
+    pool->woken = true;
+    pthread_cond_signal(&pool->finished.filled);
+    pthread_mutex_unlock(&pool->lock);
+}
+
 static void close_queue(read_queue *self)
 {
     pool_queue *pool = (pool_queue *)self;
@@ -89,10 +113,14 @@ read_queue *read_queue_open_pool(mem_budget *budget)
     pool_queue *pool = mem_alloc(budget, 1, sizeof *pool);
     if (!pool)
         return NULL;
-    pool->base = (read_queue){push, flush, pop, close_queue};
+    pool->base = (read_queue){push, flush, pop, await, wake, close_queue};
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->waiting.filled, NULL);
-    pthread_cond_init(&pool->finished.filled, NULL);
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(&pool->finished.filled, &steady);
+    pthread_condattr_destroy(&steady);
     while (pool->n_threads < READ_QUEUE_THREADS &&
            system_start_thread(&pool->threads[pool->n_threads], reader_main, pool) == 0)
         pool->n_threads++;

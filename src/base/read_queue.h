@@ -24,6 +24,10 @@ struct read_queue {
     void (*flush)(read_queue *self);
     /* A finished request. Without `wait`, NULL if there is none yet. */
     read_request *(*pop)(read_queue *self, bool wait);
+    /* Sleeps until a request may have finished, `wake` is called, or the time is up. */
+    void (*await)(read_queue *self, double seconds);
+    /* Any thread may call this. If no one is asleep, the next `await` returns at once. */
+    void (*wake)(read_queue *self);
     /* Nothing may be outstanding. */
     void (*close)(read_queue *self);
 };

@@ -3,12 +3,16 @@
 #ifdef WEIR_HAS_URING
 
 #include <liburing.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "base/size.h"
 
 typedef struct {
     read_queue base;
     struct io_uring ring;
+    int doorbell;
 } uring_queue;
 
 static void push(read_queue *self, read_request *request)
@@ -40,8 +44,26 @@ static read_request *pop(read_queue *self, bool wait)
     return request;
 }
 
+static void await(read_queue *self, double seconds)
+{
+    const uring_queue *queue = (uring_queue *)self;
+    struct pollfd events[] = {{queue->doorbell, POLLIN, 0}, {queue->ring.ring_fd, POLLIN, 0}};
+    const bool all_taken = io_uring_sq_ready(&queue->ring) == 0;
+    eventfd_t rings;
+    if (poll(events, 2, all_taken && seconds > 0 ? (int)(seconds * 1000) + 1 : 1) > 0 &&
+        events[0].revents)
+        eventfd_read(queue->doorbell, &rings);
+}
+
+static void wake(read_queue *self)
+{
+    eventfd_write(((uring_queue *)self)->doorbell, 1);
+}
+
 static void close_queue(read_queue *self)
 {
+    if (((uring_queue *)self)->doorbell >= 0)
+        close(((uring_queue *)self)->doorbell);
     io_uring_queue_exit(&((uring_queue *)self)->ring);
     mem_free(self);
 }
@@ -53,8 +75,10 @@ read_queue *read_queue_open_uring(mem_budget *budget)
         mem_free(queue);
         return NULL;
     }
-    queue->base = (read_queue){push, flush, pop, close_queue};
-    if (queue->ring.features & IORING_FEAT_RW_CUR_POS) /* came with plain reads, in Linux 5.6 */
+    queue->base = (read_queue){push, flush, pop, await, wake, close_queue};
+    queue->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    /* That feature came with plain reads, in Linux 5.6. */
+    if (queue->doorbell >= 0 && queue->ring.features & IORING_FEAT_RW_CUR_POS)
         return &queue->base;
     close_queue(&queue->base);
     return NULL;

@@ -60,14 +60,19 @@ static size_t least_in_groups(const char *controller, size_t (*measure)(const ch
     return least;
 }
 
+/* The page cache gives way, but not what tmpfs keeps there. */
 static size_t memory_room(const char *folder)
 {
-    size_t limit = read_in(folder, "memory.max", "", SIZE_MAX);
-    size_t used = read_in(folder, "memory.stat", "anon ", 0); /* the page cache gives way */
-    if (limit == SIZE_MAX) {
-        limit = read_in(folder, "memory.limit_in_bytes", "", SIZE_MAX);
-        used = read_in(folder, "memory.stat", "total_rss ", 0);
-    }
+    const size_t unlimited = (size_t)1 << 60;
+    size_t limit = read_in(folder, "memory.limit_in_bytes", "", 0);
+    const bool version_1 = limit != 0;
+    if (!version_1)
+        limit = size_min(read_in(folder, "memory.max", "", SIZE_MAX),
+                         read_in(folder, "memory.high", "", SIZE_MAX));
+    if (limit >= unlimited)
+        return SIZE_MAX;
+    const size_t used = read_in(folder, "memory.stat", version_1 ? "total_rss " : "anon ", 0) +
+                        read_in(folder, "memory.stat", version_1 ? "total_shmem " : "shmem ", 0);
     return limit - size_min(used, limit);
 }
 
@@ -103,11 +108,21 @@ size_t system_cores(void)
     return size_max(1, size_min(cores, least_in_groups("cpu", cpu_quota)));
 }
 
+size_t system_available_bytes(void)
+{
+    return size_min(read_number("/proc/meminfo", "MemAvailable:", 4 * MIB) * KIB,
+                    least_in_groups("memory", memory_room));
+}
+
+size_t system_headroom(size_t available)
+{
+    return size_min(available / 8, 4 * GIB);
+}
+
 size_t system_default_ceiling(void)
 {
-    const size_t available = size_min(read_number("/proc/meminfo", "MemAvailable:", 4 * MIB) * KIB,
-                                      least_in_groups("memory", memory_room));
-    return system_resident_bytes() + available / 8 * 7;
+    const size_t resident = system_resident_bytes(), available = system_available_bytes();
+    return resident + available - system_headroom(available);
 }
 
 size_t system_resident_bytes(void)

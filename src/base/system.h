@@ -7,7 +7,11 @@
 /* Physical cores that the process may run on, capped by any CPU quota. At least 1. */
 size_t system_cores(void);
 
-/* What the process holds, and seven eighths of what it could take without pushing others out. */
+/* What the process could take without pushing others out, and how much of that it should leave. */
+size_t system_available_bytes(void);
+size_t system_headroom(size_t available);
+
+/* What it holds, and what it could take but for that headroom. */
 size_t system_default_ceiling(void);
 
 /* The process's resident memory now, after the heap has returned what it can, and at its peak. */

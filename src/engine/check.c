@@ -164,6 +164,7 @@ weir_status weir_check(const char *path, const weir_options *options,
             c.request.split, n_tokens);
     if (c.request.split == 0)
         c.request.split = n_tokens / 2;
+    c.options.cache_folder = NULL;
     if (c.options.context == 0)
         c.options.context = (int32_t)n_tokens;
     weir_model_info info = WEIR_MODEL_INFO_INIT;

@@ -37,7 +37,7 @@ static weir_outlook outlook_at(const estimator *e, size_t ceiling, double share,
 static double prefill_seconds(const estimator *e, const store_plan *plan)
 {
     const model_decoder *decoder = e->model->decoder;
-    const size_t chunk = size_min(plan->chunk, e->prompt_tokens);
+    const size_t chunk = size_min(plan->long_chunk, e->prompt_tokens);
     double touched_bytes = 0;
     for (size_t i = 0; i + 1 < decoder->spec.n_layers; i++)
         if (decoder->routed[i].n_experts)

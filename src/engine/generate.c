@@ -150,6 +150,9 @@ static weir_status run(generator *g, weir_reply *reply, weir_error *why)
     reply->expert_lookups = after.expert_lookups - before.expert_lookups;
     reply->expert_hits = after.expert_hits - before.expert_hits;
     reply->disk_bytes = after.disk_bytes - before.disk_bytes;
+    reply->prefetched_bytes = after.prefetched_bytes - before.prefetched_bytes;
+    reply->disk_seconds = after.disk_seconds - before.disk_seconds;
+    reply->disk_wait_seconds = after.disk_wait_seconds - before.disk_wait_seconds;
     return status == WEIR_CANCELLED ? WEIR_OK : status;
 }
 

@@ -5,6 +5,7 @@
 #include "base/read_queue.h"
 #include "base/size.h"
 #include "base/system.h"
+#include "store/copies.h"
 
 /* For what the budget does not see: code not yet paged in, the heap's slack, a request's JSON. */
 #define UNSEEN_BYTES (4 * MIB)
@@ -59,6 +60,9 @@ static weir_status check_options(const weir_options *options, weir_error *why)
         return status_fail(why, WEIR_BAD_ARGUMENT,
                            "there is no resident format '%s'; use stored or q8_0",
                            options->resident_format);
+    if (options->n_mirrors > COPIES_MAX_MIRRORS)
+        return status_fail(why, WEIR_BAD_ARGUMENT, "%zu mirrors are too many; name at most %d",
+                           options->n_mirrors, COPIES_MAX_MIRRORS);
     if (options->context < 0 || options->context > SPEC_MAX_TOKENS || options->chunk < 0 ||
         options->threads < 0 || options->threads > MAX_THREADS || options->reserved_bytes >> 60)
         return status_fail(why, WEIR_BAD_ARGUMENT,
@@ -111,9 +115,13 @@ static weir_status make_plan(weir_model *model, const weir_options *options, siz
     const size_t n_threads = team_size(model->team);
     const size_t resident = system_resident_bytes(), peak = system_peak_resident_bytes();
     const size_t outside = resident + UNSEEN_BYTES + options->reserved_bytes +
-                           (n_threads + READ_QUEUE_THREADS) * SYSTEM_STACK_IN_USE;
+                           (n_threads + 1 + READ_QUEUE_THREADS) * SYSTEM_STACK_IN_USE;
     model->ceiling = options->memory_bytes ? size_min(options->memory_bytes, SIZE_MAX / 4)
                                            : system_default_ceiling();
+    /* A ceiling that the user chose may take nearly all that there is. */
+    const size_t available = system_available_bytes();
+    const size_t unclaimed = resident + available - size_min(model->ceiling, resident + available);
+    model->headroom = size_min(system_headroom(available), size_max(unclaimed, available / 32));
     plan_input input = {
         .ceiling = model->ceiling,
         .taken = outside,
@@ -147,15 +155,34 @@ static weir_status prepare(weir_model *model, const char *path, const weir_optio
     return make_plan(model, options, earlier_peak, why);
 }
 
-static weir_status load(weir_model *model, weir_error *why)
+void engine_pass_on_warnings(weir_model *model)
 {
+    expert_store *store = model->decoder ? model->decoder->experts : NULL;
+    for (const char *message; store && model->warning && (message = experts_take_notice(store));)
+        model->warning(model->progress_context, message);
+}
+
+static weir_status load(weir_model *model, const weir_options *options, const engine_seams *seams,
+                        weir_error *why)
+{
+    weir_options settings = WEIR_OPTIONS_INIT;
+    engine_copy_sized(&settings, options);
+    const expert_options experts = {
+        .mirrors = settings.mirrors,
+        .n_mirrors = settings.n_mirrors,
+        .history_folder = settings.cache_folder,
+        .headroom = model->headroom,
+        .available_bytes = seams->available_bytes ? seams->available_bytes : system_available_bytes,
+        .guessing = seams->guessing,
+    };
     resident_loader loader = {.device = model->device,
                               .team = model->team,
                               .budget = &model->budget,
                               .progress = model->progress,
                               .progress_context = model->progress_context};
-    STATUS_TRY(decoder_load(model->decoder, &loader, why));
-    STATUS_TRY(pass_open(&model->pass, model->decoder, why));
+    STATUS_TRY(decoder_load(model->decoder, &experts, &loader, why));
+    engine_pass_on_warnings(model);
+    STATUS_TRY(pass_open(&model->pass, model->decoder, model->decoder->plan.chunk, why));
     return sampler_init(&model->sampler, &model->budget, model->decoder->spec.vocabulary,
                         model->text ? model->text->vocabulary : NULL, why);
 }
@@ -171,6 +198,7 @@ weir_status engine_prepare(const char *path, const weir_options *options, const 
     model->budget.limit = SIZE_MAX / 2; /* until the headers say what the ceiling must hold */
     model->budget.fail_countdown = seams->failing_allocation;
     model->progress = settings.progress;
+    model->warning = settings.warning;
     model->progress_context = settings.progress_context;
     return prepare(model, path, &settings, seams, why);
 }
@@ -181,7 +209,7 @@ weir_status engine_open(const char *path, const weir_options *options, const eng
     weir_model *model;
     weir_status status = engine_prepare(path, options, seams, &model, why);
     if (status == WEIR_OK)
-        status = load(model, why);
+        status = load(model, options, seams, why);
     if (status == WEIR_OK)
         *out = model;
     else
@@ -210,6 +238,9 @@ void weir_model_close(weir_model *model)
 {
     if (!model)
         return;
+    if (model->decoder)
+        experts_stop(model->decoder->experts);
+    engine_pass_on_warnings(model);
     sampler_free(&model->sampler);
     pass_close(model->pass);
     decoder_close(model->decoder);
@@ -261,7 +292,7 @@ void weir_model_describe(const weir_model *model, weir_model_info *info)
     weir_model_info all = describe_headers(decoder);
     all.cpu_tier = cpu_tier_name(model->tier);
     all.context = (int32_t)decoder->plan.context;
-    all.chunk = (int32_t)decoder->plan.chunk;
+    all.chunk = (int32_t)decoder->plan.long_chunk;
     all.threads = (int32_t)team_size(model->team);
     all.streams_experts = decoder->plan.streams;
     all.memory_bytes = model->ceiling;
@@ -273,6 +304,10 @@ void weir_model_describe(const weir_model *model, weir_model_info *info)
         all.expert_lookups = counts.lookups;
         all.expert_hits = counts.hits;
         all.disk_bytes = counts.disk_bytes;
+        all.prefetched_bytes = counts.prefetched_bytes;
+        all.disk_seconds = counts.disk_seconds;
+        all.disk_wait_seconds = counts.waited_seconds;
+        all.expert_memory_bytes = counts.held_bytes;
     }
     engine_copy_sized(info, &all);
 }

@@ -11,8 +11,10 @@ struct weir_model {
     mem_budget budget;
     weir_progress progress;
     void *progress_context;
+    weir_warning warning;
     size_t ceiling;
     plan_input costs; /* what the plan was made from; its ceiling is 0 until that is known */
+    size_t headroom;  /* of the machine's memory, to leave to other programs */
     bool context_is_planned;
     size_t exact_positions; /* past which a sequence is refused, or 0 */
     cpu_tier tier;
@@ -42,6 +44,8 @@ typedef struct {
     const file_faults *files;
     long failing_allocation;                /* counted from 1; 0 for none */
     backend *(*wrap_backend)(backend *cpu); /* the wrapper closes what it wraps */
+    size_t (*available_bytes)(void);        /* in place of the system's */
+    guess_policy guessing;
 } engine_seams;
 
 weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,
@@ -50,6 +54,8 @@ weir_status engine_open(const char *path, const weir_options *options, const eng
 /* Opens a model as far as its plan, and reads no weights. Close *out, after a failure too. */
 weir_status engine_prepare(const char *path, const weir_options *options, const engine_seams *seams,
                            weir_model **out, weir_error *why);
+
+void engine_pass_on_warnings(weir_model *model);
 
 /* Refuses tokens outside the vocabulary, and a total length past the context. */
 weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, size_t n_tokens,

@@ -433,7 +433,7 @@ static weir_status open_probe(probe *p, size_t n_threads, size_t prompt_tokens, 
     decoder->plan.context = prompt_tokens;
     decoder->plan.chunk = size_min(decoder->plan.chunk, size_min(prompt_tokens, DECODER_SLICE));
     STATUS_TRY(decoder_reserve(decoder, why));
-    STATUS_TRY(pass_open(&p->pass, decoder, why));
+    STATUS_TRY(pass_open(&p->pass, decoder, decoder->plan.chunk, why));
     STATUS_TRY(state_open(&p->state, decoder, why));
     STATUS_TRY(state_reserve(p->state, prompt_tokens, why));
     return open_arenas(p, n_threads, why);

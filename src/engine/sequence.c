@@ -75,6 +75,7 @@ weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, 
 
 typedef struct {
     const engine_evaluation *work;
+    const weir_model *model;
     size_t first, count; /* of its tokens */
 } chunk;
 
@@ -84,28 +85,23 @@ static bool give_logits(void *context, size_t row, const float *logits)
     return part->work->sink(part->work->context, part->first + row, logits);
 }
 
-static weir_status run_layers(weir_model *model, const chunk *part, weir_error *why)
+static bool report_progress(void *context, size_t layers_done)
 {
-    const size_t n_layers = model->decoder->spec.n_layers;
-    for (size_t done; (done = pass_layers_done(model->pass)) < n_layers;) {
-        if (model->progress &&
-            !model->progress(model->progress_context, WEIR_STAGE_EVALUATE,
-                             part->first + part->count * done / n_layers, part->work->n_tokens)) {
-            pass_abandon(model->pass);
-            return status_fail(why, WEIR_CANCELLED, "cancelled");
-        }
-        STATUS_TRY(pass_run_layer(model->pass, why));
-    }
-    return WEIR_OK;
+    const chunk *part = context;
+    const weir_model *model = part->model;
+    return model->progress(model->progress_context, WEIR_STAGE_EVALUATE,
+                           part->first + part->count * layers_done / model->decoder->spec.n_layers,
+                           part->work->n_tokens);
 }
 
-static weir_status run_chunk(weir_sequence *sequence, chunk *part, weir_error *why)
+static weir_status run_chunk(weir_sequence *sequence, model_pass *pass, chunk *part,
+                             weir_error *why)
 {
     weir_model *model = sequence->model;
     const engine_evaluation *work = part->work;
     const size_t start = sequence->state->length;
     memmove(sequence->tokens + start, work->tokens + part->first, part->count * sizeof(int32_t));
-    model_row *rows = pass_rows(model->pass);
+    model_row *rows = pass_rows(pass);
     for (size_t i = 0; i < part->count; i++) {
         const bool wanted = part->first + i + work->n_logits >= work->n_tokens;
         rows[i] = (model_row){.sequence = sequence->state,
@@ -115,20 +111,51 @@ static weir_status run_chunk(weir_sequence *sequence, chunk *part, weir_error *w
                               .flags = ROW_COMMIT | (wanted ? ROW_LOGITS : 0) | work->row_flags};
     }
     model->passes++;
-    STATUS_TRY(pass_begin(model->pass, part->count, why));
-    STATUS_TRY(run_layers(model, part, why));
-    return pass_finish(model->pass, give_logits, part, why);
+    STATUS_TRY(pass_begin(pass, part->count,
+                          (pass_watcher){model->progress ? report_progress : NULL, part}, why));
+    while (pass_layers_done(pass) < model->decoder->spec.n_layers)
+        STATUS_TRY(pass_run_layer(pass, why));
+    return pass_finish(pass, give_logits, part, why);
+}
+
+/* Each chunk is a sweep of the disk, so where experts are streamed the fewest equal chunks are
+ * taken whose pass and pages fit in three quarters of what the slots can spare. */
+static size_t choose_rows(const weir_sequence *sequence, size_t n_left)
+{
+    const model_decoder *decoder = sequence->model->decoder;
+    const store_plan *plan = &decoder->plan;
+    if (n_left <= plan->chunk || plan->long_chunk == plan->chunk)
+        return size_min(n_left, plan->chunk);
+    const size_t room = experts_bytes_to_spare(decoder->experts) / 4 * 3;
+    for (size_t n_chunks = size_divide_up(n_left, plan->long_chunk);;
+         n_chunks += 1 + n_chunks / 8) {
+        const size_t rows = size_divide_up(n_left, n_chunks);
+        if (rows <= plan->chunk)
+            return plan->chunk;
+        if (pass_bytes(&decoder->spec, rows, pass_slice(decoder)) +
+                state_bytes_to_reserve(sequence->state, sequence->state->length + rows) <=
+            room)
+            return rows;
+    }
 }
 
 weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work, weir_error *why)
 {
-    const size_t most = sequence->model->decoder->plan.chunk;
+    weir_model *model = sequence->model;
     STATUS_TRY(check_exact(sequence->model, sequence->state->length + work->n_tokens, why));
-    for (chunk part = {.work = work}; part.first < work->n_tokens; part.first += part.count) {
-        part.count = size_min(most, work->n_tokens - part.first);
-        STATUS_TRY(run_chunk(sequence, &part, why));
+    weir_status status = WEIR_OK;
+    for (chunk part = {work, model, 0, 0}; status == WEIR_OK && part.first < work->n_tokens;
+         part.first += part.count) {
+        model_pass *long_pass = NULL;
+        part.count = choose_rows(sequence, work->n_tokens - part.first);
+        if (part.count > model->decoder->plan.chunk &&
+            pass_open(&long_pass, model->decoder, part.count, NULL) != WEIR_OK)
+            part.count = model->decoder->plan.chunk;
+        status = run_chunk(sequence, long_pass ? long_pass : model->pass, &part, why);
+        pass_close(long_pass);
+        engine_pass_on_warnings(model);
     }
-    return WEIR_OK;
+    return status;
 }
 
 weir_status weir_evaluate(weir_sequence *sequence, const int32_t *tokens, size_t n_tokens,

@@ -36,6 +36,8 @@ static void bind_matrix(binder *b, tensor_role role, size_t rows, size_t columns
     resident_item item = binder_locate(b, role, false, rows, columns);
     item.packable = format_is_plain_float(item.source.format) && may_be_packed(role) ? out : NULL;
     *out = store_place_matrix(&item.source, (backend_ref){0});
+    if (role != TENSOR_HEAD && role != TENSOR_EMBEDDING)
+        b->decoder->layers[b->layer].row_work += decoder_matrix_work(&item.source);
     keep_resident(b, item, &out->weights);
     if (item.source.scales.format)
         keep_resident(b, (resident_item){.source = store_scale_plane(&item.source)},

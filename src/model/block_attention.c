@@ -41,8 +41,8 @@ static void project_heads(model_pass *pass, size_t layer, size_t first, size_t c
 
 void block_store_keys(model_pass *pass, size_t layer)
 {
-    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE)
-        project_heads(pass, layer, first, size_min(DECODER_SLICE, pass->n_active - first), false);
+    for (size_t first = 0, count; (count = block_slice_from(pass, first)); first += count)
+        project_heads(pass, layer, first, count, false);
 }
 
 /* A row's ancestors come before it, so their keys are stored by the time that its slice attends. */
@@ -51,8 +51,7 @@ void block_attention(model_pass *pass, size_t layer)
     const layer_spec *own = &pass->decoder->spec.layers[layer];
     const size_t dim = own->heads.head_dim;
     backend *device = pass->device;
-    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
-        const size_t count = size_min(DECODER_SLICE, pass->n_active - first);
+    for (size_t first = 0, count; (count = block_slice_from(pass, first)); first += count) {
         project_heads(pass, layer, first, count, true);
         device->ops->attend(device, &(op_attend){.out = pass->mixed,
                                                  .q = pass->q,

@@ -7,8 +7,7 @@ void block_deltanet(model_pass *pass, size_t layer)
     const layer_weights *weights = &pass->decoder->layers[layer];
     const deltanet_weights *delta = &weights->delta;
     backend *device = pass->device;
-    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
-        const size_t count = size_min(DECODER_SLICE, pass->n_active - first);
+    for (size_t first = 0, count; (count = block_slice_from(pass, first)); first += count) {
         block_norm(pass, weights->attention_norm, first, count);
         device->ops->matmul(
             device, &(op_matmul){.in = pass->normed,

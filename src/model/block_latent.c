@@ -3,13 +3,14 @@
 
 #define INDEX_EPSILON 1e-6f /* no config has it */
 
-static backend_latent_rows slice_of(const model_pass *pass, size_t layer, size_t first)
+static backend_latent_rows slice_of(const model_pass *pass, size_t layer, size_t first,
+                                    size_t count)
 {
     const model_spec *spec = &pass->decoder->spec;
     return (backend_latent_rows){
         .rows = block_rows_from(pass, first),
         .angles = pass->angles,
-        .n_rows = size_min(DECODER_SLICE, pass->n_active - first),
+        .n_rows = count,
         .first_page = block_first_page(pass, layer),
         .latent = spec->latent,
         .indexer = spec->indexer,
@@ -26,14 +27,15 @@ static void add_product(op_matmul *op, const backend_matrix *matrix, backend_ref
     }
 }
 
-static void project_latents(model_pass *pass, size_t layer, size_t first, bool queries)
+static void project_latents(model_pass *pass, size_t layer, size_t first, size_t count,
+                            bool queries)
 {
     const layer_weights *weights = &pass->decoder->layers[layer];
     const latent_weights *own = &weights->latent;
-    const backend_latent_rows at = slice_of(pass, layer, first);
+    const backend_latent_rows at = slice_of(pass, layer, first, count);
     backend *device = pass->device;
-    block_norm(pass, weights->attention_norm, first, at.n_rows);
-    op_matmul products = {.in = pass->normed, .n_rows = at.n_rows, .scale = 1};
+    block_norm(pass, weights->attention_norm, first, count);
+    op_matmul products = {.in = pass->normed, .n_rows = count, .scale = 1};
     add_product(&products, &own->down, pass->v);
     add_product(&products, &own->index_k, pass->index_k);
     if (queries && own->q_down.rows)
@@ -57,8 +59,8 @@ static void project_latents(model_pass *pass, size_t layer, size_t first, bool q
 
 void block_store_latents(model_pass *pass, size_t layer)
 {
-    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE)
-        project_latents(pass, layer, first, false);
+    for (size_t first = 0, count; (count = block_slice_from(pass, first)); first += count)
+        project_latents(pass, layer, first, count, false);
 }
 
 /* From the bottleneck to the heads of attention, and to the indexer's. */
@@ -118,18 +120,18 @@ void block_latent_attention(model_pass *pass, size_t layer)
     const model_spec *spec = &pass->decoder->spec;
     const layer_weights *weights = &pass->decoder->layers[layer];
     backend *device = pass->device;
-    for (size_t first = 0; first < pass->n_active; first += DECODER_SLICE) {
-        const backend_latent_rows at = slice_of(pass, layer, first);
-        project_latents(pass, layer, first, true);
+    for (size_t first = 0, count; (count = block_slice_from(pass, first)); first += count) {
+        const backend_latent_rows at = slice_of(pass, layer, first, count);
+        project_latents(pass, layer, first, count, true);
         if (spec->query_rank)
-            expand_queries(pass, weights, at.n_rows);
+            expand_queries(pass, weights, count);
         if (spec->layers[layer].index == INDEX_OWN)
             device->ops->select_keys(device,
                                      &(op_select_keys){at, pass->index_q, pass->index_weights});
-        absorb_keys(pass, &weights->latent, at.n_rows);
+        absorb_keys(pass, &weights->latent, count);
         device->ops->attend_latents(
             device, &(op_attend_latents){at, pass->wide, pass->q, spec->attention_scale});
-        expand_values(pass, &weights->latent, at.n_rows);
-        block_project_output(pass, layer, pass->mixed, first, at.n_rows);
+        expand_values(pass, &weights->latent, count);
+        block_project_output(pass, layer, pass->mixed, first, count);
     }
 }

@@ -1,5 +1,55 @@
 #include "model/blocks.h"
 
+bool block_goes_on(model_pass *pass)
+{
+    if (pass->watcher.goes_on && !pass->cancelled) {
+        if (pass->n_rows > DECODER_LOGIT_ROWS)  /* fewer are quick, and are left to run ahead */
+            backend_finish(pass->device, NULL); /* only experts can fail, and they are waited for */
+        pass->cancelled = !pass->watcher.goes_on(pass->watcher.context, pass->next_layer);
+    }
+    return !pass->cancelled;
+}
+
+/* About a quarter of a second. */
+size_t block_step_work(const model_pass *pass)
+{
+    return pass->decoder->n_threads * ((size_t)20 << 30);
+}
+
+/* For one row that has this many positions. */
+static size_t attention_work(const model_spec *spec, const layer_spec *layer, size_t n_positions)
+{
+    const backend_heads *heads = &layer->heads;
+    const backend_indexer *indexer = &spec->indexer;
+    if (layer->mixer == MIXER_DELTANET)
+        return deltanet_state_bytes(&spec->deltanet);
+    if (layer->mixer == MIXER_ATTENTION)
+        return 2 * heads->n_heads * heads->head_dim *
+               size_min(n_positions, heads->window ? heads->window : SIZE_MAX);
+    const size_t n_seen =
+        size_min(n_positions, layer->index == INDEX_NONE ? SIZE_MAX : indexer->top_k);
+    return 2 * spec->latent.n_heads * spec->latent.rank * n_seen +
+           (layer->index == INDEX_OWN ? indexer->n_heads * indexer->head_dim * n_positions : 0);
+}
+
+void block_choose_slice(model_pass *pass, size_t layer)
+{
+    enum { UNIT = 8 };
+    const model_spec *spec = &pass->decoder->spec;
+    const size_t work =
+        pass->decoder->layers[layer].row_work +
+        DECODER_FLOAT_WORK * attention_work(spec, &spec->layers[layer], pass->n_positions);
+    pass->slice =
+        size_min(pass->slice_capacity, size_round_up(block_step_work(pass) / work + 1, UNIT));
+}
+
+size_t block_slice_from(model_pass *pass, size_t first)
+{
+    if (first == pass->n_active || pass->cancelled || (first > 0 && !block_goes_on(pass)))
+        return 0;
+    return size_min(pass->slice, pass->n_active - first);
+}
+
 void block_norm(model_pass *pass, backend_ref weight, size_t first, size_t count)
 {
     const model_spec *spec = &pass->decoder->spec;

@@ -8,9 +8,13 @@ enum { PASS_INPUT_ROWS = 32 }; /* that the host stages at a time */
 struct model_pass {
     const model_decoder *decoder;
     backend *device;
-    size_t capacity;
+    size_t capacity, slice_capacity;
+    pass_watcher watcher;
+    bool cancelled; /* after which the blocks do no more */
+    size_t slice;   /* rows that this layer takes at a time */
 
     size_t n_rows, n_wanted; /* in the batch; of those, wanting logits */
+    size_t n_positions;      /* that any row sees, at most */
     size_t next_layer;
     /* The rows still being computed: all, until the last layer keeps only the wanted ones. */
     size_t n_active;
@@ -29,25 +33,40 @@ struct model_pass {
     backend_ref lists;   /* int32 [capacity][top_k], which outlive their layer */
     backend_ref scores;  /* [capacity][n_experts] */
     backend_ref choices; /* backend_choice [capacity][n_chosen] */
-    backend_ref sums;    /* int64 [capacity * hidden]; zero between layers */
-    backend_ref logits;  /* [DECODER_LOGIT_ROWS][vocabulary] */
+    backend_ref guess_normed, guess_choices; /* as normed and choices, for the next layer */
+    backend_ref sums;                        /* int64 [capacity * hidden]; zero between layers */
+    backend_ref logits;                      /* [DECODER_LOGIT_ROWS][vocabulary] */
 
     uint8_t *host_block;
     model_row *batch; /* [capacity] */
     backend_row *host_rows;
     int32_t *host_wanted;
-    float *host_inputs;        /* embeddings, then angles, of PASS_INPUT_ROWS */
-    uint8_t *embedding_row;    /* as stored */
-    backend_choice *by_row;    /* [row][n_chosen] of experts */
-    backend_choice *by_expert; /* the same pairs, as rows */
-    size_t *expert_starts;     /* [n_experts + 1], into by_expert */
-    float *host_logits;        /* [vocabulary] */
+    float *host_inputs;            /* embeddings, then angles, of PASS_INPUT_ROWS */
+    uint8_t *embedding_row;        /* as stored */
+    backend_choice *by_row;        /* [row][n_chosen] of experts */
+    backend_choice *by_expert;     /* the same pairs, as rows */
+    size_t *expert_starts;         /* [n_experts + 1], into by_expert */
+    backend_expert *batch_experts; /* [n_experts] */
+    float *host_logits;            /* [vocabulary] */
 };
 
 static inline backend_ref pass_row(backend_ref matrix, size_t row, size_t width)
 {
     return backend_at(matrix, row * width * sizeof(float));
 }
+
+/* Waits for what is queued, and asks the watcher. */
+bool block_goes_on(model_pass *pass);
+
+/* As decoder_matrix_work counts it: the most to queue between two such calls. */
+size_t block_step_work(const model_pass *pass);
+
+/* Chooses the layer's slice, shorter where its rows are so costly that a whole one would take long.
+ */
+void block_choose_slice(model_pass *pass, size_t layer);
+
+/* The rows in the slice from `first`. 0 at the end, or if the pass has been cancelled. */
+size_t block_slice_from(model_pass *pass, size_t first);
 
 /* Norms residual rows [first, first + count) into the start of `normed`. */
 void block_norm(model_pass *pass, backend_ref weight, size_t first, size_t count);

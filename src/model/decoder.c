@@ -57,8 +57,10 @@ size_t decoder_resident_bytes(const model_decoder *decoder)
 
 expert_sources decoder_expert_sources(const model_decoder *decoder)
 {
-    return (expert_sources){decoder->routed, decoder->spec.n_layers, decoder->source->files,
-                            decoder->source->n_files};
+    store_layers layers = {decoder->routed, decoder->spec.n_layers, 0};
+    for (size_t i = 0; i < layers.count; i++)
+        layers.stride = size_max(layers.stride, layers.at[i].n_experts);
+    return (expert_sources){layers, decoder->source->files, decoder->source->n_files};
 }
 
 static backend_limits limits_for(const model_spec *spec, size_t context, size_t chunk)
@@ -92,12 +94,13 @@ size_t decoder_working_bytes(const model_decoder *decoder, size_t context, size_
 {
     const backend_limits limits = limits_for(&decoder->spec, context, chunk);
     return mem_cost(decoder->device->ops->scratch_bytes(decoder->device, &limits)) +
-           pass_bytes(&decoder->spec, chunk) + state_bytes(decoder, context, chunk);
+           pass_bytes(&decoder->spec, chunk, limits.rows) + state_bytes(decoder, context, chunk);
 }
 
 void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, plan_input *input)
 {
     decoder->device = device;
+    decoder->n_threads = n_threads;
     const backend_limits limits = limits_for(&decoder->spec, 1, 1);
     const size_t longest_row = size_max(limits.columns, limits.ffn_width) * sizeof(float);
     const expert_sources sources = decoder_expert_sources(decoder);
@@ -114,7 +117,8 @@ weir_status decoder_reserve(model_decoder *decoder, weir_error *why)
     return decoder->device->ops->reserve(decoder->device, &limits, why);
 }
 
-weir_status decoder_load(model_decoder *decoder, resident_loader *loader, weir_error *why)
+weir_status decoder_load(model_decoder *decoder, const expert_options *options,
+                         resident_loader *loader, weir_error *why)
 {
     const store_plan *plan = &decoder->plan;
     const expert_sources sources = decoder_expert_sources(decoder);
@@ -125,5 +129,5 @@ weir_status decoder_load(model_decoder *decoder, resident_loader *loader, weir_e
     STATUS_TRY(resident_load(loader, decoder->items, decoder->n_items, &decoder->weights, why));
     if (experts_routed_bytes(&sources) == 0)
         return WEIR_OK;
-    return experts_open(&decoder->experts, &sources, plan, loader, why);
+    return experts_open(&decoder->experts, &sources, plan, options, loader, why);
 }

@@ -5,8 +5,8 @@
 #include "model/spec.h"
 #include "store/experts.h"
 
-/* Rows that attention, a dense FFN and the head take at a time, however large the chunk. */
-enum { DECODER_SLICE = 512, DECODER_LOGIT_ROWS = 24 };
+/* The most rows that attention, a dense FFN, the head and a guess at routing take at a time. */
+enum { DECODER_SLICE = 512, DECODER_LOGIT_ROWS = 24, DECODER_GUESS_ROWS = 128 };
 
 typedef struct {
     backend_matrix qkv, gate, step, beta;
@@ -31,7 +31,16 @@ typedef struct {
     backend_matrix output, shared_gate;
     backend_ffn ffn; /* of a dense layer, or a routed one's shared expert */
     backend_matrix router;
+    size_t row_work; /* of all these, as decoder_matrix_work counts it */
 } layer_weights;
+
+/* Roughly what a product with one row costs, in int8 multiplications. */
+enum { DECODER_FLOAT_WORK = 3 };
+static inline size_t decoder_matrix_work(const store_matrix *matrix)
+{
+    return matrix->rows * matrix->columns *
+           (matrix->format && matrix->format->widen ? DECODER_FLOAT_WORK : 1);
+}
 
 typedef struct {
     mem_budget *budget;
@@ -50,6 +59,7 @@ typedef struct {
 
     /* Planned. */
     backend *device;
+    size_t n_threads;
     store_plan plan;
 
     /* Loaded. */
@@ -77,7 +87,8 @@ size_t decoder_working_bytes(const model_decoder *decoder, size_t context, size_
 /* Gives the back end its scratch for the plan, as loading does. */
 weir_status decoder_reserve(model_decoder *decoder, weir_error *why);
 
-weir_status decoder_load(model_decoder *decoder, resident_loader *loader, weir_error *why);
+weir_status decoder_load(model_decoder *decoder, const expert_options *options,
+                         resident_loader *loader, weir_error *why);
 
 /* bind.c */
 weir_status decoder_bind(model_decoder *decoder, weir_error *why);

@@ -13,8 +13,10 @@ size_t pass_layers_done(const model_pass *pass)
     return pass->next_layer;
 }
 
-static weir_status settle(model_pass *pass, weir_status status)
+static weir_status settle(model_pass *pass, weir_status status, weir_error *why)
 {
+    if (status == WEIR_OK && pass->cancelled)
+        status = status_fail(why, WEIR_CANCELLED, "cancelled");
     if (status != WEIR_OK)
         pass_abandon(pass);
     return status;
@@ -24,7 +26,7 @@ static weir_status place_rows(model_pass *pass, weir_error *why)
 {
     backend *device = pass->device;
     backend_row *wanted_rows = pass->host_rows + pass->n_rows;
-    pass->n_wanted = 0;
+    pass->n_wanted = pass->n_positions = 0;
     for (size_t i = 0; i < pass->n_rows; i++) {
         const model_row *row = &pass->batch[i];
         const bool follows = row->parent == ROW_NO_PARENT
@@ -35,6 +37,7 @@ static weir_status place_rows(model_pass *pass, weir_error *why)
         if (!follows)
             return status_fail(why, WEIR_BAD_ARGUMENT, "row %zu does not continue its sequence", i);
         STATUS_TRY(state_reserve(row->sequence, (size_t)row->position + 1, why));
+        pass->n_positions = size_max(pass->n_positions, (size_t)row->position + 1);
         const sequence_state *state = row->sequence;
         if (state->recurrent && !(row->flags & ROW_COMMIT))
             return status_fail(why, WEIR_UNSUPPORTED, "row %zu must commit, in a recurrent model",
@@ -80,6 +83,10 @@ static weir_status load_inputs(model_pass *pass, weir_error *why)
         const size_t count = size_min(PASS_INPUT_ROWS, pass->n_rows - first);
         if (first > 0)
             STATUS_TRY(backend_finish(device, why));
+        if (first > 0 && !block_goes_on(pass))
+            break;
+        for (size_t i = first; count > 1 && i < first + count; i++)
+            store_expect_row(&decoder->embedding, (size_t)pass->batch[i].token);
         for (size_t i = 0; i < count; i++) {
             const model_row *row = &pass->batch[first + i];
             STATUS_TRY(embed(pass, row->token, embeddings + i * hidden, why));
@@ -94,8 +101,10 @@ static weir_status load_inputs(model_pass *pass, weir_error *why)
     return WEIR_OK;
 }
 
-weir_status pass_begin(model_pass *pass, size_t n_rows, weir_error *why)
+weir_status pass_begin(model_pass *pass, size_t n_rows, pass_watcher watcher, weir_error *why)
 {
+    pass->watcher = watcher;
+    pass->cancelled = false;
     pass->n_rows = pass->n_active = n_rows;
     pass->active_rows = pass->rows;
     pass->next_layer = 0;
@@ -105,7 +114,7 @@ weir_status pass_begin(model_pass *pass, size_t n_rows, weir_error *why)
         status = load_inputs(pass, why);
         float_mode_set(mode);
     }
-    return settle(pass, status);
+    return settle(pass, status, why);
 }
 
 static void keep_wanted_rows(model_pass *pass)
@@ -121,10 +130,10 @@ static void keep_wanted_rows(model_pass *pass)
     pass->active_rows = backend_at(pass->rows, pass->n_rows * sizeof(backend_row));
 }
 
-weir_status pass_run_layer(model_pass *pass, weir_error *why)
+static weir_status run_blocks(model_pass *pass, size_t layer, weir_error *why)
 {
     const model_spec *spec = &pass->decoder->spec;
-    const size_t layer = pass->next_layer++;
+    block_choose_slice(pass, layer);
     const mixer_kind mixer = spec->layers[layer].mixer;
     if (mixer == MIXER_DELTANET)
         block_deltanet(pass, layer);
@@ -142,10 +151,20 @@ weir_status pass_run_layer(model_pass *pass, weir_error *why)
         block_attention(pass, layer);
     else if (mixer == MIXER_LATENT)
         block_latent_attention(pass, layer);
+    if (pass->cancelled)
+        return WEIR_OK;
     if (spec->layers[layer].n_experts)
-        return settle(pass, block_routed_ffn(pass, layer, why));
+        return block_routed_ffn(pass, layer, why);
     block_dense_ffn(pass, layer);
     return WEIR_OK;
+}
+
+weir_status pass_run_layer(model_pass *pass, weir_error *why)
+{
+    const weir_status status =
+        block_goes_on(pass) ? run_blocks(pass, pass->next_layer, why) : WEIR_OK;
+    pass->next_layer++;
+    return settle(pass, status, why);
 }
 
 static weir_status give_logits(model_pass *pass, pass_logits_sink sink, void *context,
@@ -153,10 +172,11 @@ static weir_status give_logits(model_pass *pass, pass_logits_sink sink, void *co
 {
     const model_decoder *decoder = pass->decoder;
     const size_t vocabulary = decoder->spec.vocabulary;
+    const size_t step = size_min(pass->slice_capacity, DECODER_LOGIT_ROWS);
     backend *device = pass->device;
     for (size_t i = 0; i < pass->n_wanted; i++) {
-        if (i % DECODER_LOGIT_ROWS == 0) {
-            const size_t count = size_min(DECODER_LOGIT_ROWS, pass->n_wanted - i);
+        if (i % step == 0) {
+            const size_t count = size_min(step, pass->n_wanted - i);
             block_norm(pass, decoder->final_norm, i, count);
             device->ops->matmul(device, &(op_matmul){.in = pass->normed,
                                                      .n_rows = count,
@@ -165,9 +185,8 @@ static weir_status give_logits(model_pass *pass, pass_logits_sink sink, void *co
                                                      .out = {pass->logits},
                                                      .scale = decoder->spec.logit_scale});
         }
-        device->ops->download(device,
-                              &(op_copy){pass_row(pass->logits, i % DECODER_LOGIT_ROWS, vocabulary),
-                                         pass->host_logits, vocabulary * sizeof(float)});
+        device->ops->download(device, &(op_copy){pass_row(pass->logits, i % step, vocabulary),
+                                                 pass->host_logits, vocabulary * sizeof(float)});
         STATUS_TRY(backend_finish(device, why));
         if (!sink(context, (size_t)pass->host_wanted[i], pass->host_logits))
             return status_fail(why, WEIR_CANCELLED, "cancelled");
@@ -190,4 +209,6 @@ weir_status pass_finish(model_pass *pass, pass_logits_sink sink, void *context, 
 void pass_abandon(model_pass *pass)
 {
     backend_finish(pass->device, NULL);
+    if (pass->decoder->experts)
+        experts_abandon(pass->decoder->experts);
 }

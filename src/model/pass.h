@@ -25,17 +25,29 @@ typedef bool (*pass_logits_sink)(void *context, size_t row, const float *logits)
 
 typedef struct model_pass model_pass;
 
-size_t pass_bytes(const model_spec *spec, size_t capacity);
+/* Rows other than the residual's are held a slice at a time. */
+size_t pass_bytes(const model_spec *spec, size_t capacity, size_t slice);
+static inline size_t pass_slice(const model_decoder *decoder)
+{
+    return size_min(decoder->plan.chunk, DECODER_SLICE);
+}
 
-/* A pass serves batch after batch, each of up to the plan's chunk. */
-weir_status pass_open(model_pass **out, const model_decoder *decoder, weir_error *why);
+/* A pass serves batch after batch, each of up to `capacity` rows. */
+weir_status pass_open(model_pass **out, const model_decoder *decoder, size_t capacity,
+                      weir_error *why);
 void pass_close(model_pass *pass);
 
 /* Where to write the next batch. */
 model_row *pass_rows(model_pass *pass);
 
+/* Asked between layers, and several times a second within a long one. Returns false to cancel. */
+typedef struct {
+    bool (*goes_on)(void *context, size_t layers_done); /* may be NULL */
+    void *context;
+} pass_watcher;
+
 /* Takes the rows, whose tokens and positions are in range. */
-weir_status pass_begin(model_pass *pass, size_t n_rows, weir_error *why);
+weir_status pass_begin(model_pass *pass, size_t n_rows, pass_watcher watcher, weir_error *why);
 
 /* How many layers have run, of the spec's n_layers. */
 size_t pass_layers_done(const model_pass *pass);

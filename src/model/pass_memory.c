@@ -47,7 +47,7 @@ static layout lay_out(model_pass *pass, const model_spec *spec)
         has_branch |= layer->output_norms || layer->gated_shared;
         wide_width = size_max(wide_width, layer->gated ? 2 * q_width : 0);
     }
-    const size_t n = pass->capacity, slice = size_min(n, DECODER_SLICE);
+    const size_t n = pass->capacity, slice = pass->slice_capacity;
     const size_t hidden = spec->hidden, rotary_dim = spec->rope.dim;
     layout at = {.pass = pass};
     pass->residual = on_device(&at, n * hidden, sizeof(float));
@@ -58,13 +58,16 @@ static layout lay_out(model_pass *pass, const model_spec *spec)
     pass->angles = on_device(&at, n * rotary_dim, sizeof(float));
     pass->scores = on_device(&at, n * n_experts, sizeof(float));
     pass->choices = on_device(&at, n * n_chosen, sizeof(backend_choice));
+    const size_t n_guessed = n_experts ? size_min(slice, DECODER_GUESS_ROWS) : 0;
+    pass->guess_normed = on_device(&at, n_guessed * hidden, sizeof(float));
+    pass->guess_choices = on_device(&at, n_guessed * n_chosen, sizeof(backend_choice));
     pass->lists = on_device(&at, n * indexer->top_k, sizeof(int32_t));
     pass->sums = on_device(&at, n_experts ? n * hidden : 0, sizeof(int64_t));
 
     /* The logits come when the layers are done, so they take the heads' place. */
     layout after_layers = at;
-    pass->logits =
-        on_device(&after_layers, size_min(n, DECODER_LOGIT_ROWS) * spec->vocabulary, sizeof(float));
+    pass->logits = on_device(&after_layers, size_min(slice, DECODER_LOGIT_ROWS) * spec->vocabulary,
+                             sizeof(float));
     pass->q = on_device(&at, slice * q_width, sizeof(float));
     pass->k = on_device(&at, slice * kv_width, sizeof(float));
     pass->v = on_device(&at, slice * kv_width, sizeof(float));
@@ -83,24 +86,29 @@ static layout lay_out(model_pass *pass, const model_spec *spec)
     pass->by_row = on_host(&at, n * n_chosen, sizeof(backend_choice));
     pass->by_expert = on_host(&at, n * n_chosen, sizeof(backend_choice));
     pass->expert_starts = on_host(&at, n_experts + 1, sizeof(size_t));
+    pass->batch_experts = on_host(&at, n_experts, sizeof(backend_expert));
     pass->host_logits = on_host(&at, spec->vocabulary, sizeof(float));
     return at;
 }
 
-size_t pass_bytes(const model_spec *spec, size_t capacity)
+size_t pass_bytes(const model_spec *spec, size_t capacity, size_t slice)
 {
-    model_pass pass = {.capacity = capacity};
+    model_pass pass = {.capacity = capacity, .slice_capacity = slice};
     const layout size = lay_out(&pass, spec);
     return mem_cost(sizeof pass) + mem_cost(size.device_bytes) + mem_cost(size.host_bytes);
 }
 
-weir_status pass_open(model_pass **out, const model_decoder *decoder, weir_error *why)
+weir_status pass_open(model_pass **out, const model_decoder *decoder, size_t capacity,
+                      weir_error *why)
 {
     model_pass *pass = mem_alloc(decoder->budget, 1, sizeof *pass);
     if (!pass)
         return status_no_memory(why, "a forward pass");
-    *pass = (model_pass){
-        .decoder = decoder, .device = decoder->device, .capacity = decoder->plan.chunk};
+    *pass = (model_pass){.decoder = decoder,
+                         .device = decoder->device,
+                         .capacity = capacity,
+                         .slice_capacity = pass_slice(decoder),
+                         .slice = pass_slice(decoder)};
     const layout size = lay_out(pass, &decoder->spec);
     pass->device_block = pass->device->ops->allocate(pass->device, size.device_bytes);
     pass->host_block = mem_alloc(decoder->budget, size.host_bytes, 1);

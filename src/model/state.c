@@ -101,6 +101,18 @@ void state_close(sequence_state *state)
     mem_free(state);
 }
 
+size_t state_bytes_to_reserve(const sequence_state *state, size_t length)
+{
+    const model_spec *spec = &state->decoder->spec;
+    size_t bytes = 0;
+    for (size_t layer = 0; layer < spec->n_layers; layer++)
+        if (spec->layers[layer].mixer != MIXER_DELTANET &&
+            state->held[layer].end < pages_for(length))
+            bytes += (pages_for(length) - state->held[layer].end) *
+                     mem_cost(page_bytes(state->decoder, layer));
+    return bytes;
+}
+
 weir_status state_reserve(sequence_state *state, size_t length, weir_error *why)
 {
     const model_spec *spec = &state->decoder->spec;

@@ -26,6 +26,9 @@ size_t state_recurrent_offset(const model_spec *spec, size_t layer);
 /* The most that one sequence takes. */
 size_t state_bytes(const model_decoder *decoder, size_t context, size_t chunk);
 
+/* The most that state_reserve would take for this length. */
+size_t state_bytes_to_reserve(const sequence_state *state, size_t length);
+
 weir_status state_open(sequence_state **out, const model_decoder *decoder, weir_error *why);
 void state_close(sequence_state *state);
 

@@ -1,22 +1,27 @@
 #include "store/cache.h"
 
-#include "base/maths.h"
 #include "base/size.h"
 #include "store/fetcher.h"
+#include "store/heat.h"
 
-#define DECAY_PER_TOKEN (0.693147f / 32) /* a use counts half after 32 tokens */
+enum { HELD_SHARE = 8 }; /* guesses may take one in this many of a pool's slots */
 
 typedef struct {
+    size_t slot_bytes, n_experts;
     cache_slot *slots; /* [quota] */
-    size_t quota, n_made;
-    cache_slot **slot_of; /* [expert] */
-    float *heat;          /* [expert] */
-} layer_cache;
+    size_t quota, n_made, n_held;
+} slot_pool;
 
 struct store_cache {
     cache_options options;
-    cache_slot read_buffers[FETCHER_DEPTH];
-    layer_cache layers[];
+    expert_heat *heat;    /* [id] */
+    float *scores;        /* [id], of the heat */
+    cache_slot **slot_of; /* [id] */
+    slot_pool **pool_of;  /* [layer] */
+    size_t bytes_made, allowance;
+    slot_pool buffers;
+    size_t n_pools;
+    slot_pool pools[]; /* [layer], at most */
 };
 
 static size_t slot_bytes(const store_layer *layer)
@@ -24,229 +29,324 @@ static size_t slot_bytes(const store_layer *layer)
     return layer->n_experts ? fetcher_slot_bytes(layer->experts) : 0;
 }
 
-static size_t largest_slot_bytes(const store_layer *layers, size_t n_layers)
+static size_t largest_slot_bytes(const store_layers *layers)
 {
     size_t bytes = 0;
-    for (size_t i = 0; i < n_layers; i++)
-        bytes = size_max(bytes, slot_bytes(&layers[i]));
+    for (size_t i = 0; i < layers->count; i++)
+        bytes = size_max(bytes, slot_bytes(&layers->at[i]));
     return bytes;
 }
 
-size_t cache_slot_cost(const store_layer *layer)
+size_t cache_read_buffer_cost(const store_layers *layers)
 {
-    return layer->n_experts ? mem_cost(slot_bytes(layer)) : 0;
+    return mem_cost(largest_slot_bytes(layers));
 }
 
-size_t cache_read_buffer_cost(const store_layer *layers, size_t n_layers)
+static slot_pool *pool_for(const store_cache *cache, size_t id)
 {
-    return mem_cost(largest_slot_bytes(layers, n_layers));
+    return cache->pool_of[id / cache->options.layers->stride];
 }
 
-static void unmake_slot(store_cache *cache, cache_slot *slot)
+static void empty_slot(store_cache *cache, cache_slot *slot)
 {
-    if (slot->buffer)
-        cache->options.device->ops->unpin(cache->options.device, slot->buffer);
+    if (slot->expert != CACHE_NO_EXPERT)
+        cache->slot_of[slot->expert] = NULL;
+    slot->expert = CACHE_NO_EXPERT;
+}
+
+static void unmake_slot(store_cache *cache, slot_pool *pool, cache_slot *slot)
+{
+    if (!slot->host)
+        return;
+    empty_slot(cache, slot);
+    cache->options.device->ops->unpin(cache->options.device, slot->buffer);
     mem_free(slot->host);
+    cache->bytes_made -= slot->is_read_buffer ? 0 : mem_cost(pool->slot_bytes);
+    pool->n_made--;
     *slot = (cache_slot){0};
 }
 
-static bool make_slot(store_cache *cache, cache_slot *slot, size_t bytes)
+static cache_slot *make_slot(store_cache *cache, slot_pool *pool)
 {
     backend *device = cache->options.device;
-    uint8_t *host = mem_alloc_pages(cache->options.budget, bytes);
-    backend_buffer *buffer = host ? device->ops->pin(device, host, bytes) : NULL;
-    if (buffer)
-        *slot = (cache_slot){.host = host, .buffer = buffer, .expert = CACHE_NO_EXPERT};
-    else
+    uint8_t *host = mem_alloc_spare_pages(cache->options.budget, pool->slot_bytes);
+    backend_buffer *buffer = host ? device->ops->pin(device, host, pool->slot_bytes) : NULL;
+    if (!buffer) {
         mem_free(host);
-    return buffer != NULL;
+        return NULL;
+    }
+    cache_slot *slot = pool->slots;
+    while (slot->host)
+        slot++;
+    *slot = (cache_slot){host, buffer, CACHE_NO_EXPERT, .is_read_buffer = pool == &cache->buffers};
+    cache->bytes_made += slot->is_read_buffer ? 0 : mem_cost(pool->slot_bytes);
+    pool->n_made++;
+    return slot;
 }
 
-static float slot_heat(const layer_cache *layer, const cache_slot *slot)
+static bool may_grow(const store_cache *cache, const slot_pool *pool)
 {
-    return slot->expert == CACHE_NO_EXPERT ? -1 : layer->heat[slot->expert];
+    const size_t cost = mem_cost(pool->slot_bytes);
+    return pool->n_made < pool->quota && cache->bytes_made + cost <= cache->allowance &&
+           cost <= mem_available(cache->options.budget);
 }
 
-static cache_slot *coldest_idle(const layer_cache *layer)
+static float slot_score(const store_cache *cache, const cache_slot *slot)
+{
+    return slot->expert == CACHE_NO_EXPERT ? -1 : cache->scores[slot->expert];
+}
+
+static cache_slot *coldest_idle(const store_cache *cache, const slot_pool *pool)
 {
     cache_slot *coldest = NULL;
-    for (size_t i = 0; i < layer->quota; i++) {
-        cache_slot *slot = &layer->slots[i];
-        if (slot->host && !slot->busy &&
-            (!coldest || slot_heat(layer, slot) < slot_heat(layer, coldest)))
+    float least = INFINITY;
+    for (cache_slot *slot = pool->slots; slot < pool->slots + pool->quota; slot++) {
+        if (slot->host && !slot->held && !slot->reading && slot_score(cache, slot) < least) {
+            least = slot_score(cache, slot);
             coldest = slot;
+        }
     }
     return coldest;
 }
 
-static void evict(layer_cache *layer, cache_slot *slot)
+bool cache_give_way(store_cache *cache)
 {
-    if (slot->expert != CACHE_NO_EXPERT)
-        layer->slot_of[slot->expert] = NULL;
-    slot->expert = CACHE_NO_EXPERT;
-}
-
-/* Frees the coldest slot of the layer that has the most. */
-static bool give_way(void *context)
-{
-    store_cache *cache = context;
-    layer_cache *fullest = NULL;
+    slot_pool *owner = NULL;
     cache_slot *victim = NULL;
-    for (layer_cache *layer = cache->layers; layer < cache->layers + cache->options.n_layers;
-         layer++) {
-        cache_slot *slot = !fullest || layer->n_made > fullest->n_made ? coldest_idle(layer) : NULL;
-        if (slot) {
-            fullest = layer;
+    for (slot_pool *pool = cache->pools; pool < cache->pools + cache->n_pools; pool++) {
+        cache_slot *slot = coldest_idle(cache, pool);
+        if (slot && (!victim || slot_score(cache, slot) < slot_score(cache, victim))) {
+            owner = pool;
             victim = slot;
         }
     }
-    if (!victim)
-        return false;
-    evict(fullest, victim);
-    unmake_slot(cache, victim);
-    fullest->n_made--;
-    return true;
+    if (victim)
+        unmake_slot(cache, owner, victim);
+    return victim != NULL;
 }
 
-/* Deals slots to the layers in turn, so that quotas differ by at most one. */
+static void form_pools(store_cache *cache)
+{
+    const store_layers *layers = cache->options.layers;
+    for (size_t i = 0; i < layers->count; i++) {
+        if (!layers->at[i].n_experts)
+            continue;
+        slot_pool *pool = cache->pools;
+        while (pool->slot_bytes && pool->slot_bytes != slot_bytes(&layers->at[i]))
+            pool++;
+        cache->n_pools += !pool->slot_bytes;
+        pool->slot_bytes = slot_bytes(&layers->at[i]);
+        pool->n_experts += layers->at[i].n_experts;
+        cache->pool_of[i] = pool;
+    }
+    cache->buffers =
+        (slot_pool){largest_slot_bytes(layers), .quota = cache->options.n_read_buffers};
+}
+
+/* Deals slots to the layers in turn, so that each pool holds the same share of its experts. */
 static void deal_quotas(store_cache *cache)
 {
+    const store_layers *layers = cache->options.layers;
     size_t left = cache->options.cache_bytes;
-    for (bool dealt = true; dealt;) {
-        dealt = false;
-        for (size_t i = 0; i < cache->options.n_layers; i++) {
-            const store_layer *layer = &cache->options.layers[i];
-            if (cache->layers[i].quota == layer->n_experts || cache_slot_cost(layer) > left)
-                continue;
-            cache->layers[i].quota++;
-            left -= cache_slot_cost(layer);
-            dealt = true;
+    for (size_t round = 0; round < layers->stride; round++) {
+        for (size_t i = 0; i < layers->count; i++) {
+            slot_pool *pool = cache->pool_of[i];
+            if (round < layers->at[i].n_experts && mem_cost(pool->slot_bytes) <= left) {
+                pool->quota++;
+                left -= mem_cost(pool->slot_bytes);
+            }
         }
     }
 }
 
 static bool allocate_tables(store_cache *cache)
 {
-    const cache_options *options = &cache->options;
-    for (size_t i = 0; i < options->n_layers; i++) {
-        layer_cache *layer = &cache->layers[i];
-        const size_t n_experts = options->layers[i].n_experts;
-        layer->slots = mem_alloc(options->budget, layer->quota, sizeof *layer->slots);
-        layer->slot_of = mem_alloc(options->budget, n_experts, sizeof *layer->slot_of);
-        layer->heat = mem_alloc(options->budget, n_experts, sizeof *layer->heat);
-        if (!layer->slots || !layer->slot_of || !layer->heat)
+    mem_budget *budget = cache->options.budget;
+    const size_t n_ids = store_count_ids(cache->options.layers);
+    cache->heat = mem_alloc(budget, n_ids, sizeof *cache->heat);
+    cache->scores = mem_alloc(budget, n_ids, sizeof *cache->scores);
+    cache->slot_of = mem_alloc(budget, n_ids, sizeof(cache_slot *));
+    cache->pool_of = mem_alloc(budget, cache->options.layers->count, sizeof(slot_pool *));
+    if (!cache->heat || !cache->scores || !cache->slot_of || !cache->pool_of)
+        return false;
+    form_pools(cache);
+    deal_quotas(cache);
+    for (slot_pool *pool = cache->pools; pool < cache->pools + cache->n_pools; pool++)
+        if (!(pool->slots = mem_alloc(budget, pool->quota, sizeof *pool->slots)))
             return false;
-    }
-    for (size_t i = 0; i < options->n_read_buffers; i++) {
-        if (!make_slot(cache, &cache->read_buffers[i],
-                       largest_slot_bytes(options->layers, options->n_layers)))
-            return false;
-        cache->read_buffers[i].is_read_buffer = true;
-    }
-    return true;
+    cache->buffers.slots = mem_alloc(budget, cache->buffers.quota, sizeof(cache_slot));
+    return cache->buffers.slots != NULL;
 }
 
 weir_status cache_open(store_cache **out, const cache_options *options, weir_error *why)
 {
     store_cache *cache =
-        mem_alloc(options->budget, 1, sizeof *cache + options->n_layers * sizeof(layer_cache));
-    if (!cache)
-        return status_no_memory(why, "the expert cache");
-    cache->options = *options;
-    deal_quotas(cache);
-    if (!allocate_tables(cache)) {
+        mem_alloc(options->budget, 1, sizeof *cache + options->layers->count * sizeof(slot_pool));
+    if (cache) {
+        cache->options = *options;
+        cache->allowance = SIZE_MAX;
+    }
+    if (!cache || !allocate_tables(cache)) {
         cache_close(cache);
         return status_no_memory(why, "the expert cache");
     }
-    options->budget->reclaim = give_way;
-    options->budget->reclaim_context = cache;
     *out = cache;
     return WEIR_OK;
+}
+
+static void close_pool(store_cache *cache, slot_pool *pool)
+{
+    for (size_t i = 0; pool->slots && i < pool->quota; i++)
+        unmake_slot(cache, pool, &pool->slots[i]);
+    mem_free(pool->slots);
 }
 
 void cache_close(store_cache *cache)
 {
     if (!cache)
         return;
-    cache->options.budget->reclaim = NULL;
-    for (size_t i = 0; i < cache->options.n_read_buffers; i++)
-        unmake_slot(cache, &cache->read_buffers[i]);
-    for (size_t i = 0; i < cache->options.n_layers; i++) {
-        layer_cache *layer = &cache->layers[i];
-        for (size_t slot = 0; layer->slots && slot < layer->quota; slot++)
-            unmake_slot(cache, &layer->slots[slot]);
-        mem_free(layer->slots);
-        mem_free(layer->slot_of);
-        mem_free(layer->heat);
-    }
+    close_pool(cache, &cache->buffers);
+    for (size_t i = 0; i < cache->n_pools; i++)
+        close_pool(cache, &cache->pools[i]);
+    mem_free((void *)cache->pool_of);
+    mem_free((void *)cache->slot_of);
+    mem_free(cache->scores);
+    mem_free(cache->heat);
     mem_free(cache);
 }
 
-void cache_age(store_cache *cache, size_t layer, size_t n_rows)
+bool cache_make_read_buffers(store_cache *cache)
 {
-    const float kept = maths_exp(-DECAY_PER_TOKEN * (float)n_rows);
-    for (size_t expert = 0; expert < cache->options.layers[layer].n_experts; expert++)
-        cache->layers[layer].heat[expert] *= kept;
+    while (cache->buffers.n_made < cache->buffers.quota)
+        if (!make_slot(cache, &cache->buffers))
+            return false;
+    return true;
 }
 
-void cache_count(store_cache *cache, size_t layer, size_t expert, size_t age)
+void cache_count(store_cache *cache, size_t layer, const size_t *starts,
+                 const backend_choice *choices, size_t n_rows)
 {
-    cache->layers[layer].heat[expert] += maths_exp(-DECAY_PER_TOKEN * (float)age);
+    const store_layers *layers = cache->options.layers;
+    const expert_heat left = heat_decay(n_rows);
+    for (size_t expert = 0; expert < layers->at[layer].n_experts; expert++) {
+        const size_t id = store_expert_id(layers, layer, expert);
+        float *shares = cache->heat[id].shares;
+        for (size_t i = 0; i < HEAT_SCALES; i++) /* denormals are slow, and rank nothing */
+            shares[i] = shares[i] < 1e-15f ? 0 : shares[i] * left.shares[i];
+        for (size_t use = starts[expert]; use < starts[expert + 1]; use++) {
+            const expert_heat added = heat_of_use(n_rows - 1 - (size_t)choices[use].index);
+            for (size_t i = 0; i < HEAT_SCALES; i++)
+                shares[i] += added.shares[i];
+        }
+        cache->scores[id] = heat_score(&cache->heat[id]);
+    }
 }
 
-float cache_heat(const store_cache *cache, size_t layer, size_t expert)
+float cache_lasting_heat(const store_cache *cache, size_t id)
 {
-    return cache->layers[layer].heat[expert];
+    return cache->heat[id].shares[HEAT_SLOWEST];
 }
 
-cache_slot *cache_find(store_cache *cache, size_t layer, size_t expert)
+void cache_restore_heat(store_cache *cache, size_t id, float lasting)
 {
-    cache_slot *slot = cache->layers[layer].slot_of[expert];
-    if (slot)
-        slot->busy = true;
+    cache->heat[id].shares[HEAT_SLOWEST] = lasting;
+    cache->scores[id] = heat_score(&cache->heat[id]);
+}
+
+cache_slot *cache_find(const store_cache *cache, size_t id)
+{
+    return cache->slot_of[id];
+}
+
+static cache_slot *free_read_buffer(store_cache *cache)
+{
+    slot_pool *buffers = &cache->buffers;
+    cache_slot *slot = coldest_idle(cache, buffers);
+    while (!slot && buffers->n_made < buffers->quota && !(slot = make_slot(cache, buffers)))
+        if (!cache_give_way(cache))
+            break;
     return slot;
 }
 
-/* A new slot, if the quota and the budget have room without anything giving way. */
-static cache_slot *grow(store_cache *cache, size_t index)
+static cache_slot *choose_slot(store_cache *cache, size_t id, cache_claim_kind kind)
 {
-    layer_cache *layer = &cache->layers[index];
-    const store_layer *source = &cache->options.layers[index];
-    if (layer->n_made == layer->quota ||
-        mem_available(cache->options.budget) < cache_slot_cost(source))
+    slot_pool *pool = pool_for(cache, id);
+    cache_slot *slot = may_grow(cache, pool) ? make_slot(cache, pool) : NULL;
+    if (slot || kind == CLAIM_SPARE)
+        return slot;
+    cache_slot *coldest = kind == CLAIM_BUFFER ? NULL : coldest_idle(cache, pool);
+    if (coldest && slot_score(cache, coldest) < cache->scores[id])
+        return coldest;
+    cache_slot *borrowed =
+        kind != CLAIM_NEEDED && pool->n_held < pool->n_made / HELD_SHARE ? coldest : NULL;
+    slot = borrowed && kind == CLAIM_LIKELY ? NULL : free_read_buffer(cache);
+    return slot ? slot : borrowed;
+}
+
+cache_slot *cache_claim(store_cache *cache, size_t id, cache_claim_kind kind)
+{
+    cache_slot *slot = choose_slot(cache, id, kind);
+    if (!slot)
         return NULL;
-    cache_slot *slot = layer->slots;
-    while (slot->host)
-        slot++;
-    if (!make_slot(cache, slot, slot_bytes(source)))
-        return NULL;
-    layer->n_made++;
+    empty_slot(cache, slot);
+    slot->expert = (int32_t)id;
+    slot->reading = true;
+    cache->slot_of[id] = slot;
     return slot;
 }
 
-cache_slot *cache_claim(store_cache *cache, size_t layer, size_t expert)
+static void empty_if_passed(store_cache *cache, cache_slot *slot)
 {
-    layer_cache *own = &cache->layers[layer];
-    cache_slot *slot = grow(cache, layer);
-    if (!slot) {
-        cache_slot *coldest = coldest_idle(own);
-        if (coldest && slot_heat(own, coldest) < own->heat[expert]) {
-            evict(own, coldest);
-            slot = coldest;
+    if (slot->is_read_buffer && !slot->held && !slot->reading)
+        empty_slot(cache, slot);
+}
+
+void cache_hold(store_cache *cache, cache_slot *slot, bool held)
+{
+    if (!slot->is_read_buffer && slot->held != held)
+        pool_for(cache, (size_t)slot->expert)->n_held += held ? 1 : (size_t)-1;
+    slot->held = held;
+    empty_if_passed(cache, slot);
+}
+
+void cache_end_read(store_cache *cache, cache_slot *slot, bool whole)
+{
+    slot->reading = false;
+    if (!whole) {
+        cache_hold(cache, slot, false);
+        empty_slot(cache, slot);
+    }
+    empty_if_passed(cache, slot);
+}
+
+int32_t cache_hottest_absent(const store_cache *cache, size_t layer, float *heat)
+{
+    const store_layers *layers = cache->options.layers;
+    int32_t hottest = CACHE_NO_EXPERT;
+    *heat = 0;
+    if (!cache->pool_of[layer] || !may_grow(cache, cache->pool_of[layer]))
+        return hottest;
+    for (size_t expert = 0; expert < layers->at[layer].n_experts; expert++) {
+        const size_t id = store_expert_id(layers, layer, expert);
+        if (cache->scores[id] > *heat && !cache->slot_of[id]) {
+            *heat = cache->scores[id];
+            hottest = (int32_t)id;
         }
     }
-    for (size_t i = 0; !slot && i < cache->options.n_read_buffers; i++)
-        if (!cache->read_buffers[i].busy)
-            slot = &cache->read_buffers[i];
-    if (slot)
-        slot->busy = true;
-    return slot;
+    return hottest;
 }
 
-void cache_fill(store_cache *cache, size_t layer, size_t expert, cache_slot *slot)
+size_t cache_bytes_made(const store_cache *cache)
 {
-    if (slot->is_read_buffer)
-        return;
-    slot->expert = (int32_t)expert;
-    cache->layers[layer].slot_of[expert] = slot;
+    return cache->bytes_made;
+}
+
+void cache_allow(store_cache *cache, size_t bytes)
+{
+    cache->allowance = bytes;
+}
+
+size_t cache_bytes_to_spare(const store_cache *cache)
+{
+    return size_min(cache->allowance, cache->bytes_made + mem_available(cache->options.budget));
 }

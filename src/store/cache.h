@@ -1,6 +1,6 @@
-/* The slots that hold streamed experts. Each layer has its own, made on demand up to a quota and
- * then reused in place; the expert with the least decayed use gives way. An expert that is not
- * worth a slot passes through one of a few read buffers, which all layers share. */
+/* The slots that hold streamed experts. Layers whose experts have one size share a pool, whose
+ * slots are made on demand and then reused in place; the coldest expert gives way. One that is not
+ * worth a slot passes through a read buffer. The caller serialises every call. */
 #pragma once
 
 #include "store/matrix.h"
@@ -10,38 +10,74 @@ enum { CACHE_NO_EXPERT = -1 };
 typedef struct {
     uint8_t *host; /* NULL until the slot is made */
     backend_buffer *buffer;
-    int32_t expert; /* whose bytes it holds, whole; CACHE_NO_EXPERT in a read buffer */
-    bool busy;      /* being read into or computed from */
+    int32_t expert;     /* its id, from the moment that a read starts */
+    bool reading, held; /* either keeps the expert in it */
     bool is_read_buffer;
 } cache_slot;
 
 typedef struct store_cache store_cache;
 
-/* What one slot of a layer, or one read buffer, takes from the budget. */
-size_t cache_slot_cost(const store_layer *layer);
-size_t cache_read_buffer_cost(const store_layer *layers, size_t n_layers);
+/* What one read buffer takes from the budget. */
+size_t cache_read_buffer_cost(const store_layers *layers);
 
 typedef struct {
     backend *device;
     mem_budget *budget;
-    const store_layer *layers;
-    size_t n_layers;
+    const store_layers *layers; /* outlive the cache */
     size_t cache_bytes, n_read_buffers;
 } cache_options;
 
-/* The cache becomes the budget's `reclaim`: idle slots give way to any other allocation. */
 weir_status cache_open(store_cache **out, const cache_options *options, weir_error *why);
 void cache_close(store_cache *cache);
 
-/* Ages a layer's counts by n_rows tokens; then cache_count records each use, `age` rows ago. */
-void cache_age(store_cache *cache, size_t layer, size_t n_rows);
-void cache_count(store_cache *cache, size_t layer, size_t expert, size_t age);
-float cache_heat(const store_cache *cache, size_t layer, size_t expert);
+/* Makes the read buffers now, rather than when they are first wanted. */
+bool cache_make_read_buffers(store_cache *cache);
 
-/* Each marks the slot busy; clear `busy` when done with it. */
-cache_slot *cache_find(store_cache *cache, size_t layer, size_t expert);
-/* An empty slot to read the expert into, or NULL while all that it could have are busy. */
-cache_slot *cache_claim(store_cache *cache, size_t layer, size_t expert);
+/* ---- Heat ---- */
 
-/* Records that a claimed slot now holds all of the expert. */
-void cache_fill(store_cache *cache, size_t layer, size_t expert, cache_slot *slot);
+/* Records a layer's choices for n_rows tokens, grouped as for experts_begin. */
+void cache_count(store_cache *cache, size_t layer, const size_t *starts,
+                 const backend_choice *choices, size_t n_rows);
+
+/* An expert's long-run share of tokens, which is what is kept between runs. */
+float cache_lasting_heat(const store_cache *cache, size_t id);
+void cache_restore_heat(store_cache *cache, size_t id, float lasting);
+
+/* ---- Slots ---- */
+
+/* The slot that holds the expert, or that it is being read into; or NULL. */
+cache_slot *cache_find(const store_cache *cache, size_t id);
+
+typedef enum {
+    CLAIM_NEEDED,  /* a new slot, that of a colder expert, or a read buffer */
+    CLAIM_LIKELY,  /* the coldest slot while few are held, or else a read buffer */
+    CLAIM_PASSING, /* the same, but a read buffer first */
+    CLAIM_BUFFER,  /* a new slot or a read buffer */
+    CLAIM_SPARE,   /* only a new slot */
+} cache_claim_kind;
+
+/* A slot to read the expert into, marked `reading`; or NULL if there is none of that kind now. */
+cache_slot *cache_claim(store_cache *cache, size_t id, cache_claim_kind kind);
+
+void cache_hold(store_cache *cache, cache_slot *slot, bool held);
+
+/* After a failure the slot is empty. */
+void cache_end_read(store_cache *cache, cache_slot *slot, bool whole);
+
+/* The hottest expert of a layer that is not cached and that a new slot could take, with its heat;
+ * or CACHE_NO_EXPERT. */
+int32_t cache_hottest_absent(const store_cache *cache, size_t layer, float *heat);
+
+/* ---- Size ---- */
+
+/* What the slots take, read buffers aside. */
+size_t cache_bytes_made(const store_cache *cache);
+
+/* No slot is made that would take them past this. */
+void cache_allow(store_cache *cache, size_t bytes);
+
+/* What others could have: the slots, and the room that they may still grow into. */
+size_t cache_bytes_to_spare(const store_cache *cache);
+
+/* Frees the coldest slot that is not in use. False if there is none. */
+bool cache_give_way(store_cache *cache);

@@ -1,73 +1,37 @@
-#include "store/experts.h"
-
-#include <stdlib.h>
-
-#include "base/size.h"
-#include "store/cache.h"
-#include "store/fetcher.h"
-
-typedef struct {
-    size_t expert, first, count;
-    float heat;
-    cache_slot *slot;
-} expert_need;
-
-typedef struct {
-    backend_buffer *buffer;
-    backend_ref (*weights)[EXPERT_PARTS]; /* [expert] */
-} resident_layer;
-
-struct expert_store {
-    expert_sources sources;
-    backend *device;
-    resident_layer *resident; /* [layer]; NULL when streaming */
-    store_cache *cache;
-    store_fetcher *fetcher;
-    expert_counts counts;
-
-    /* The round. Each array has room for a layer's experts. */
-    size_t layer;
-    expert_need *misses;
-    size_t n_misses, n_started;
-    backend_expert *ready;
-    cache_slot **ready_slots;
-    size_t n_ready;
-    bool handed_out; /* the caller has the ready list */
-};
+/* Opens and closes the expert store. */
+#include "base/clock.h"
+#include "base/system.h"
+#include "store/store_state.h"
 
 size_t experts_routed_bytes(const expert_sources *sources)
 {
     size_t bytes = 0;
-    for (size_t i = 0; i < sources->n_layers; i++)
-        if (sources->layers[i].n_experts)
-            bytes += sources->layers[i].n_experts * store_expert_bytes(sources->layers[i].experts);
+    for (size_t i = 0; i < sources->layers.count; i++)
+        bytes += store_layer_bytes(&sources->layers.at[i]);
     return bytes;
-}
-
-static size_t most_experts(const expert_sources *sources)
-{
-    size_t most = 0;
-    for (size_t i = 0; i < sources->n_layers; i++)
-        most = size_max(most, sources->layers[i].n_experts);
-    return most;
 }
 
 void experts_cost(const expert_sources *sources, plan_input *input)
 {
     /* Bounds on the tables: for each expert, for each layer, and for the round and the fetcher. */
-    enum { EXPERT_TABLES = 512, LAYER_TABLES = 4 * MEM_PAGE, ROUND_TABLES = 2048 };
-    if (!most_experts(sources))
+    enum {
+        EXPERT_TABLES = 512,
+        LAYER_TABLES = 4 * MEM_PAGE,
+        ROUND_TABLES = 2048,
+        FILE_TABLES = 4096
+    };
+    const store_layers *layers = &sources->layers;
+    if (!layers->stride)
         return;
-    size_t tables = 64 * KIB + most_experts(sources) * ROUND_TABLES;
-    for (size_t i = 0; i < sources->n_layers; i++)
-        tables += sources->layers[i].n_experts * EXPERT_TABLES + LAYER_TABLES;
+    const size_t tables = 160 * KIB + layers->stride * ROUND_TABLES + layers->count * LAYER_TABLES +
+                          store_count_ids(layers) * EXPERT_TABLES + sources->n_files * FILE_TABLES;
     input->all_experts_bytes = experts_routed_bytes(sources) + tables;
     input->stream_bytes = tables;
-    input->read_buffer_bytes = cache_read_buffer_cost(sources->layers, sources->n_layers);
+    input->read_buffer_bytes = cache_read_buffer_cost(layers);
 }
 
-static weir_status load_layer(resident_layer *out, const store_layer *layer,
-                              resident_loader *loader, weir_error *why)
+static weir_status load_layer(layer_state *out, const store_layer *layer, resident_loader *loader,
+                              weir_error *why)
 {
     out->weights = mem_alloc(loader->budget, layer->n_experts, sizeof *out->weights);
     resident_item *items =
@@ -90,180 +54,157 @@ static weir_status load_layer(resident_layer *out, const store_layer *layer,
     return status;
 }
 
+/* A layer that is not loaded is streamed, so one that the machine no longer has room for is left.
+ */
+static weir_status load_layers(expert_store *store, resident_loader *loader, weir_error *why)
+{
+    const store_layers *layers = &store->sources.layers;
+    for (size_t i = 0; i < layers->count; i++) {
+        const size_t bytes = store_layer_bytes(&layers->at[i]);
+        if (bytes && store->options.available_bytes() >= bytes + store->options.headroom / 2)
+            STATUS_TRY(load_layer(&store->layers[i], &layers->at[i], loader, why));
+        store->n_streamed_layers -= !bytes || store->layers[i].buffer;
+    }
+    return WEIR_OK;
+}
+
+static bool allocate_tables(expert_store *store)
+{
+    const store_layers *layers = &store->sources.layers;
+    expert_round *round = &store->round;
+    store->layers = mem_alloc(store->budget, layers->count, sizeof *store->layers);
+    round->misses = mem_alloc(store->budget, layers->stride, sizeof *round->misses);
+    round->landed = mem_alloc(store->budget, layers->stride, sizeof *round->landed);
+    round->list = mem_alloc(store->budget, layers->stride, sizeof *round->list);
+    store->guesses.list = mem_alloc(store->budget, layers->stride, sizeof *store->guesses.list);
+    return store->layers && round->misses && round->landed && round->list && store->guesses.list;
+}
+
+static bool give_way(void *context)
+{
+    expert_store *store = context;
+    pthread_mutex_lock(&store->lock);
+    bool gave;
+    while (!(gave = cache_give_way(store->cache))) {
+        if (rounds_drop_guesses(store))
+            continue;
+        if (!store->n_reading)
+            break;
+        pthread_cond_wait(&store->landing, &store->lock);
+    }
+    pthread_mutex_unlock(&store->lock);
+    return gave;
+}
+
 static weir_status fill_store(expert_store *store, const store_plan *plan, resident_loader *loader,
                               weir_error *why)
 {
     const expert_sources *sources = &store->sources;
-    mem_budget *budget = loader->budget;
-    store->misses = mem_alloc(budget, most_experts(sources), sizeof *store->misses);
-    store->ready = mem_alloc(budget, most_experts(sources), sizeof *store->ready);
-    store->ready_slots = mem_alloc(budget, most_experts(sources), sizeof *store->ready_slots);
-    if (!store->misses || !store->ready || !store->ready_slots)
+    const expert_options *options = &store->options;
+    const copies_options files = {store->budget,    &sources->layers, sources->files,
+                                  sources->n_files, options->mirrors, options->n_mirrors,
+                                  &store->notices};
+    const cache_options slots = {store->device, store->budget, &sources->layers, plan->cache_bytes,
+                                 store->n_read_buffers};
+    if (!allocate_tables(store))
         return status_no_memory(why, "the experts");
-    if (plan->streams) {
-        const cache_options options = {store->device,     budget,
-                                       sources->layers,   sources->n_layers,
-                                       plan->cache_bytes, plan->n_read_buffers};
-        STATUS_TRY(fetcher_open(&store->fetcher, budget, sources->files, sources->n_files, why));
-        return cache_open(&store->cache, &options, why);
-    }
-    store->resident = mem_alloc(budget, sources->n_layers, sizeof *store->resident);
-    if (!store->resident)
-        return status_no_memory(why, "the experts");
-    for (size_t i = 0; i < sources->n_layers; i++)
-        if (sources->layers[i].n_experts)
-            STATUS_TRY(load_layer(&store->resident[i], &sources->layers[i], loader, why));
-    return WEIR_OK;
+    STATUS_TRY(fetcher_open(&store->fetcher, &files, why));
+    STATUS_TRY(cache_open(&store->cache, &slots, why));
+    if (!plan->streams)
+        STATUS_TRY(load_layers(store, loader, why));
+    else if (!cache_make_read_buffers(store->cache))
+        return status_no_memory(why, "the expert cache");
+    if (plan->streams && options->history_folder)
+        STATUS_TRY(history_open(&store->history, options->history_folder, &files, store->cache,
+                                copies_digests(fetcher_copies(store->fetcher)), why));
+    store->round.quiet_since = clock_seconds();
+    store->reader_runs = system_start_thread(&store->reader, reader_main, store) == 0;
+    return store->reader_runs ? WEIR_OK : status_no_memory(why, "the thread that reads experts");
 }
 
 weir_status experts_open(expert_store **out, const expert_sources *sources, const store_plan *plan,
-                         resident_loader *loader, weir_error *why)
+                         const expert_options *options, resident_loader *loader, weir_error *why)
 {
     expert_store *store = mem_alloc(loader->budget, 1, sizeof *store);
     if (!store)
         return status_no_memory(why, "the experts");
     store->sources = *sources;
+    store->options = *options;
     store->device = loader->device;
+    store->budget = loader->budget;
+    store->n_streamed_layers = sources->layers.count;
+    /* Resident experts need buffers only once a layer has been given up, which pays for them. */
+    store->n_read_buffers = plan->streams ? plan->n_read_buffers
+                                          : size_min(FETCHER_DEPTH, sources->layers.stride / 4 + 1);
+    pthread_mutex_init(&store->lock, NULL);
+    pthread_cond_init(&store->landing, NULL);
     const weir_status status = fill_store(store, plan, loader, why);
-    if (status == WEIR_OK)
-        *out = store;
-    else
+    if (status != WEIR_OK) {
         experts_close(store);
-    return status;
+        return status;
+    }
+    store->budget->reclaim = give_way;
+    store->budget->reclaim_context = store;
+    *out = store;
+    return WEIR_OK;
+}
+
+void experts_stop(expert_store *store)
+{
+    if (!store || !store->reader_runs)
+        return;
+    pthread_mutex_lock(&store->lock);
+    store->closing = true;
+    pthread_mutex_unlock(&store->lock);
+    fetcher_wake(store->fetcher);
+    pthread_join(store->reader, NULL);
+    store->reader_runs = false;
 }
 
 void experts_close(expert_store *store)
 {
     if (!store)
         return;
-    for (size_t i = 0; store->resident && i < store->sources.n_layers; i++) {
-        store->device->ops->release(store->device, store->resident[i].buffer);
-        mem_free(store->resident[i].weights);
+    experts_stop(store);
+    store->budget->reclaim = NULL;
+    for (size_t i = 0; store->layers && i < store->sources.layers.count; i++) {
+        store->device->ops->release(store->device, store->layers[i].buffer);
+        mem_free(store->layers[i].weights);
     }
-    mem_free(store->resident);
+    history_close(&store->history);
     fetcher_close(store->fetcher);
     cache_close(store->cache);
-    mem_free(store->ready_slots);
-    mem_free(store->ready);
-    mem_free(store->misses);
+    mem_free(store->guesses.list);
+    mem_free(store->round.list);
+    mem_free(store->round.landed);
+    mem_free(store->round.misses);
+    mem_free(store->layers);
+    pthread_cond_destroy(&store->landing);
+    pthread_mutex_destroy(&store->lock);
     mem_free(store);
 }
 
-static const store_expert *source_of(const expert_store *store, const expert_need *need)
+size_t experts_bytes_to_spare(expert_store *store)
 {
-    return &store->sources.layers[store->layer].experts[need->expert];
+    pthread_mutex_lock(&store->lock);
+    const size_t bytes = cache_bytes_to_spare(store->cache);
+    pthread_mutex_unlock(&store->lock);
+    return bytes;
 }
 
-static void make_ready(expert_store *store, const expert_need *need)
+const char *experts_take_notice(expert_store *store)
 {
-    const store_expert *source = source_of(store, need);
-    const backend_ffn ffn =
-        need->slot ? fetcher_place(source, need->slot->buffer)
-                   : store_place_expert(source, store->resident[store->layer].weights[need->expert],
-                                        false);
-    store->ready[store->n_ready] = (backend_expert){ffn, need->first, need->count};
-    store->ready_slots[store->n_ready++] = need->slot;
+    return notices_take(&store->notices);
 }
 
-static int colder_first(const void *a, const void *b)
+expert_counts experts_counts(expert_store *store)
 {
-    const expert_need *x = a, *y = b;
-    return x->heat != y->heat ? (x->heat > y->heat ? 1 : -1) : (x->expert > y->expert ? 1 : -1);
-}
-
-static void start_reads(expert_store *store)
-{
-    for (; store->n_started < store->n_misses && fetcher_in_flight(store->fetcher) < FETCHER_DEPTH;
-         store->n_started++) {
-        expert_need *need = &store->misses[store->n_started];
-        if (!(need->slot = cache_claim(store->cache, store->layer, need->expert)))
-            return;
-        fetcher_add(store->fetcher, source_of(store, need), need->slot->host, store->n_started);
-    }
-}
-
-void experts_begin(expert_store *store, size_t layer, const size_t *starts,
-                   const backend_choice *choices, size_t n_rows)
-{
-    store->layer = layer;
-    store->n_misses = store->n_started = store->n_ready = 0;
-    store->handed_out = false;
-    if (store->cache)
-        cache_age(store->cache, layer, n_rows);
-    for (size_t expert = 0; expert < store->sources.layers[layer].n_experts; expert++) {
-        expert_need need = {expert, starts[expert], starts[expert + 1] - starts[expert], 0, NULL};
-        if (need.count == 0)
-            continue;
-        if (store->cache) {
-            for (size_t i = need.first; i < need.first + need.count; i++)
-                cache_count(store->cache, layer, expert, n_rows - 1 - (size_t)choices[i].index);
-            need.heat = cache_heat(store->cache, layer, expert);
-            need.slot = cache_find(store->cache, layer, expert);
-        }
-        if (store->cache && !need.slot)
-            store->misses[store->n_misses++] = need;
-        else
-            make_ready(store, &need);
-    }
-    store->counts.lookups += store->n_ready + store->n_misses;
-    store->counts.hits += store->n_ready;
-    /* The hottest come last, when the hits have been computed and their slots can be had. */
-    qsort(store->misses, store->n_misses, sizeof *store->misses, colder_first);
-    if (store->n_misses) {
-        start_reads(store);
-        fetcher_start(store->fetcher);
-    }
-}
-
-static void take_back_ready(expert_store *store)
-{
-    for (size_t i = 0; i < store->n_ready; i++)
-        if (store->ready_slots[i])
-            store->ready_slots[i]->busy = false;
-    store->n_ready = 0;
-}
-
-/* A slot whose read failed stays empty. */
-static void land(expert_store *store, fetch_result result)
-{
-    const expert_need *need = &store->misses[result.tag];
-    if (result.status == WEIR_OK)
-        cache_fill(store->cache, store->layer, need->expert, need->slot);
-    make_ready(store, need);
-}
-
-weir_status experts_next(expert_store *store, const backend_expert **list, size_t *count,
-                         weir_error *why)
-{
-    if (store->handed_out)
-        take_back_ready(store);
-    store->handed_out = true;
-    for (fetch_result result; store->n_misses;) {
-        start_reads(store);
-        if (!fetcher_poll(store->fetcher, store->n_ready == 0, &result, why))
-            break;
-        land(store, result);
-        if (result.status != WEIR_OK) {
-            experts_abandon(store);
-            return result.status;
-        }
-    }
-    *list = store->ready;
-    *count = store->n_ready;
-    return WEIR_OK;
-}
-
-void experts_abandon(expert_store *store)
-{
-    for (fetch_result result; store->fetcher && fetcher_poll(store->fetcher, true, &result, NULL);)
-        land(store, result);
-    take_back_ready(store);
-    store->n_misses = 0;
-}
-
-expert_counts experts_counts(const expert_store *store)
-{
+    pthread_mutex_lock(&store->lock);
     expert_counts counts = store->counts;
-    counts.disk_bytes = store->fetcher ? fetcher_bytes_read(store->fetcher) : 0;
+    counts.held_bytes = cache_bytes_made(store->cache);
+    for (size_t i = 0; i < store->sources.layers.count; i++)
+        if (store->layers[i].buffer)
+            counts.held_bytes += store_layer_bytes(&store->sources.layers.at[i]);
+    pthread_mutex_unlock(&store->lock);
     return counts;
 }

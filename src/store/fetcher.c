@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "base/size.h"
 
@@ -10,67 +9,68 @@
  */
 enum { IO_BLOCK = MEM_PAGE };
 
+/* For each disk. A few large reads fill one. */
+#define BYTES_IN_FLIGHT (12 * MIB)
+
 typedef struct expert_fetch expert_fetch;
 
 typedef struct {
     read_request request; /* first, so that a finished request leads back here */
     expert_fetch *owner;
     file_extent extent;
+    const file_handle *file; /* the copy of the extent's file that is being read */
 } part_read;
 
 struct expert_fetch {
     part_read reads[EXPERT_PARTS];
-    size_t tag, n_pending;
-    const file_handle *failed_file; /* of the first read that failed, with its result */
-    long failure;
+    const uint8_t *parts[EXPERT_PARTS];
+    uint8_t *slot;
+    size_t copy, n_pending;
+    fetch_result result; /* with the first failure */
 };
-
-typedef struct {
-    int descriptor; /* opened for direct reads, or -1 */
-    bool refused;
-} direct_file;
 
 struct store_fetcher {
+    const store_layers *layers;
+    store_copies *copies;
     read_queue *queue;
     expert_fetch fetches[FETCHER_DEPTH];
-    size_t in_flight;
-    uint64_t bytes_read;
-    const file_handle *files;
-    size_t n_files;
-    direct_file direct[]; /* [file] */
+    size_t in_flight, bytes_in_flight;
 };
 
-weir_status fetcher_open(store_fetcher **out, mem_budget *budget, const file_handle *files,
-                         size_t n_files, weir_error *why)
+weir_status fetcher_open(store_fetcher **out, const copies_options *options, weir_error *why)
 {
-    store_fetcher *fetcher = mem_alloc(budget, 1, sizeof *fetcher + n_files * sizeof(direct_file));
+    store_fetcher *fetcher = mem_alloc(options->budget, 1, sizeof *fetcher);
     if (!fetcher)
         return status_no_memory(why, "reading experts");
-    if (!files->faults || !files->faults->refuse_uring)
-        fetcher->queue = read_queue_open_uring(budget);
-    if (!fetcher->queue && !(fetcher->queue = read_queue_open_pool(budget))) {
-        mem_free(fetcher);
-        return status_no_memory(why, "the threads that read experts");
-    }
-    fetcher->files = files;
-    fetcher->n_files = n_files;
-    for (size_t i = 0; i < n_files; i++) {
-        const int descriptor = file_reopen_direct(&files[i]);
-        fetcher->direct[i] = (direct_file){descriptor, descriptor < 0};
-    }
-    *out = fetcher;
-    return WEIR_OK;
+    fetcher->layers = options->layers;
+    const file_faults *faults = options->files->faults;
+    if (!faults || !faults->refuse_uring)
+        fetcher->queue = read_queue_open_uring(options->budget);
+    if (!fetcher->queue)
+        fetcher->queue = read_queue_open_pool(options->budget);
+    const weir_status status = fetcher->queue
+                                   ? copies_open(&fetcher->copies, options, why)
+                                   : status_no_memory(why, "the threads that read experts");
+    if (status == WEIR_OK)
+        *out = fetcher;
+    else
+        fetcher_close(fetcher);
+    return status;
 }
 
 void fetcher_close(store_fetcher *fetcher)
 {
     if (!fetcher)
         return;
-    fetcher->queue->close(fetcher->queue);
-    for (size_t i = 0; i < fetcher->n_files; i++)
-        if (fetcher->direct[i].descriptor >= 0)
-            close(fetcher->direct[i].descriptor);
+    if (fetcher->queue)
+        fetcher->queue->close(fetcher->queue);
+    copies_close(fetcher->copies);
     mem_free(fetcher);
+}
+
+store_copies *fetcher_copies(store_fetcher *fetcher)
+{
+    return fetcher->copies;
 }
 
 /* A window may need one block more than its bytes do. */
@@ -98,100 +98,118 @@ backend_ffn fetcher_place(const store_expert *expert, backend_buffer *slot)
     return store_place_expert(expert, parts, true);
 }
 
-static direct_file *direct_of(store_fetcher *fetcher, const part_read *read)
-{
-    return &fetcher->direct[read->extent.file - fetcher->files];
-}
-
 /* Queues the rest of the window. After a short read it may be unaligned, and so not direct. */
 static void push_read(store_fetcher *fetcher, part_read *read)
 {
     read_request *request = &read->request;
-    const direct_file *direct = direct_of(fetcher, read);
-    request->descriptor = direct->refused || request->offset % IO_BLOCK
-                              ? read->extent.file->descriptor
-                              : direct->descriptor;
+    const copy_file file = copies_file(fetcher->copies, read->owner->copy, read->extent.file);
+    read->file = file.handle;
+    request->descriptor =
+        file.direct < 0 || request->offset % IO_BLOCK ? file.handle->descriptor : file.direct;
     request->bytes =
         size_round_up(read->extent.offset + read->extent.bytes, IO_BLOCK) - request->offset;
     fetcher->queue->push(fetcher->queue, request);
 }
 
-void fetcher_add(store_fetcher *fetcher, const store_expert *expert, uint8_t *slot, size_t tag)
+static void start_fetch(store_fetcher *fetcher, expert_fetch *fetch)
 {
-    expert_fetch *fetch = fetcher->fetches;
-    while (fetch->n_pending)
-        fetch++;
-    *fetch = (expert_fetch){.tag = tag};
-    fetcher->in_flight++;
+    const store_expert *expert = store_expert_at(fetcher->layers, fetch->result.id);
+    fetch->copy = copies_begin(fetcher->copies, fetch->result.id);
+    fetch->result.status = WEIR_OK;
+    uint8_t *window = fetch->slot;
     for (size_t part = 0; part < EXPERT_PARTS; part++) {
         const file_extent extent = store_expert_part(expert, part).extent;
+        fetch->parts[part] = window + extent.offset % IO_BLOCK;
         if (extent.bytes == 0)
             continue;
         fetch->reads[part] = (part_read){
-            .request = {.offset = extent.offset - extent.offset % IO_BLOCK, .out = slot},
+            .request = {.offset = extent.offset - extent.offset % IO_BLOCK, .out = window},
             .owner = fetch,
             .extent = extent,
         };
         fetch->n_pending++;
         push_read(fetcher, &fetch->reads[part]);
-        slot += window_bytes(extent);
+        window += window_bytes(extent);
     }
+}
+
+void fetcher_add(store_fetcher *fetcher, size_t id, uint8_t *slot)
+{
+    expert_fetch *fetch = fetcher->fetches;
+    while (fetch->n_pending)
+        fetch++;
+    fetch->slot = slot;
+    fetch->result.id = id;
+    fetch->result.bytes_read = 0;
+    fetcher->in_flight++;
+    fetcher->bytes_in_flight += store_expert_bytes(store_expert_at(fetcher->layers, id));
+    start_fetch(fetcher, fetch);
 }
 
 /* Takes in one result, and says whether the read has ended. */
 static bool settle_read(store_fetcher *fetcher, part_read *read)
 {
     read_request *request = &read->request;
-    const file_handle *file = read->extent.file;
-    const bool was_direct = request->descriptor != file->descriptor;
-    const long result = file_read_result(file, request->result);
+    fetch_result *outcome = &read->owner->result;
+    const bool was_direct = request->descriptor != read->file->descriptor;
+    const long result = file_read_result(read->file, request->result);
     if (result > 0) {
         if (!was_direct)
-            posix_fadvise(file->descriptor, (off_t)request->offset, result, POSIX_FADV_DONTNEED);
-        fetcher->bytes_read += (uint64_t)result;
+            posix_fadvise(request->descriptor, (off_t)request->offset, result, POSIX_FADV_DONTNEED);
+        outcome->bytes_read += (uint64_t)result;
         request->offset += (uint64_t)result;
         request->out = (uint8_t *)request->out + result;
-        return request->offset >= read->extent.offset + read->extent.bytes;
-    }
-    if (result == -EINVAL && was_direct) { /* some devices open for direct reads, and refuse them */
-        direct_of(fetcher, read)->refused = true;
+        if (request->offset < read->extent.offset + read->extent.bytes)
+            return false;
+    } else if (result == -EINVAL && was_direct) {
+        copies_stop_direct(fetcher->copies, read->owner->copy, read->extent.file);
+        return false;
+    } else if (result == -EINTR || result == -EAGAIN) {
         return false;
     }
-    if (result == -EINTR || result == -EAGAIN)
-        return false;
-    if (!read->owner->failed_file) {
-        read->owner->failed_file = file;
-        read->owner->failure = result;
-    }
+    if (outcome->status == WEIR_OK)
+        outcome->status = result > 0 ? file_check_unchanged(read->file, &outcome->why)
+                                     : file_read_failure(read->file, result, &outcome->why);
     return true;
 }
 
-bool fetcher_poll(store_fetcher *fetcher, bool wait, fetch_result *out, weir_error *why)
+/* False if a mirror let it down, and it has started again. */
+static bool end_fetch(store_fetcher *fetcher, expert_fetch *fetch)
+{
+    const fetch_result *result = &fetch->result;
+    if (!copies_end(fetcher->copies, fetch->copy, result->id, fetch->parts, result->status,
+                    &result->why)) {
+        start_fetch(fetcher, fetch);
+        return false;
+    }
+    fetcher->in_flight--;
+    fetcher->bytes_in_flight -= store_expert_bytes(store_expert_at(fetcher->layers, result->id));
+    return true;
+}
+
+bool fetcher_poll(store_fetcher *fetcher, fetch_result *out)
 {
     read_queue *queue = fetcher->queue;
     while (fetcher->in_flight) {
         queue->flush(queue);
-        part_read *read = (part_read *)queue->pop(queue, wait);
+        part_read *read = (part_read *)queue->pop(queue, false);
         if (!read)
             break;
-        expert_fetch *fetch = read->owner;
         if (!settle_read(fetcher, read)) {
             push_read(fetcher, read);
-        } else if (--fetch->n_pending == 0) {
-            fetcher->in_flight--;
-            *out = (fetch_result){fetch->tag,
-                                  fetch->failed_file
-                                      ? file_read_failure(fetch->failed_file, fetch->failure, why)
-                                      : WEIR_OK};
+        } else if (--read->owner->n_pending == 0 && end_fetch(fetcher, read->owner)) {
+            *out = read->owner->result;
             return true;
         }
     }
     return false;
 }
 
-void fetcher_start(store_fetcher *fetcher)
+bool fetcher_has_room(const store_fetcher *fetcher)
 {
-    fetcher->queue->flush(fetcher->queue);
+    const size_t n_disks = copies_in_use(fetcher->copies);
+    return fetcher->in_flight < FETCHER_DEPTH &&
+           (fetcher->in_flight <= n_disks || fetcher->bytes_in_flight < n_disks * BYTES_IN_FLIGHT);
 }
 
 size_t fetcher_in_flight(const store_fetcher *fetcher)
@@ -199,7 +217,12 @@ size_t fetcher_in_flight(const store_fetcher *fetcher)
     return fetcher->in_flight;
 }
 
-uint64_t fetcher_bytes_read(const store_fetcher *fetcher)
+void fetcher_await(store_fetcher *fetcher, double seconds)
 {
-    return fetcher->bytes_read;
+    fetcher->queue->await(fetcher->queue, seconds);
+}
+
+void fetcher_wake(store_fetcher *fetcher)
+{
+    fetcher->queue->wake(fetcher->queue);
 }

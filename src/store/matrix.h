@@ -19,6 +19,9 @@ typedef struct {
 weir_status store_read_row(const store_matrix *matrix, size_t row, uint8_t *bytes, float *out,
                            weir_error *why);
 
+/* Starts that row on its way from the disk, so that several can be read at once. */
+void store_expect_row(const store_matrix *matrix, size_t row);
+
 /* A matrix's scale plane, as a matrix itself. It has no bytes if the format has no such plane. */
 static inline store_matrix store_scale_plane(const store_matrix *matrix)
 {
@@ -52,6 +55,27 @@ typedef struct {
     size_t n_experts;
 } store_layer;
 
+/* An expert's id is layer * stride + its number, where the stride is the most that a layer has. */
+typedef struct {
+    const store_layer *at;
+    size_t count, stride;
+} store_layers;
+
+static inline size_t store_count_ids(const store_layers *layers)
+{
+    return layers->count * layers->stride;
+}
+
+static inline size_t store_expert_id(const store_layers *layers, size_t layer, size_t expert)
+{
+    return layer * layers->stride + expert;
+}
+
+static inline const store_expert *store_expert_at(const store_layers *layers, size_t id)
+{
+    return &layers->at[id / layers->stride].experts[id % layers->stride];
+}
+
 /* An expert's parts are its matrices, and then their scale planes. */
 static inline store_matrix store_expert_part(const store_expert *expert, size_t part)
 {
@@ -65,6 +89,11 @@ static inline size_t store_expert_bytes(const store_expert *expert)
     for (size_t part = 0; part < EXPERT_PARTS; part++)
         bytes += store_expert_part(expert, part).extent.bytes;
     return bytes;
+}
+
+static inline size_t store_layer_bytes(const store_layer *layer)
+{
+    return layer->n_experts ? layer->n_experts * store_expert_bytes(layer->experts) : 0;
 }
 
 static inline backend_ffn store_place_expert(const store_expert *expert,

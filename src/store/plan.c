@@ -8,8 +8,8 @@ enum {
     USEFUL_CONTEXT = 4096, /* rather than have less, a model streams its experts */
     LEAST_CHUNK = 16,
     DENSE_CHUNK = 512,
-    ROUTED_CHUNK = 2048,   /* gives each expert enough rows to repay unpacking it */
-    STREAMED_CHUNK = 8192, /* each chunk is a sweep of the disk */
+    ROUTED_CHUNK = 2048, /* gives each expert enough rows to repay unpacking it */
+    LONG_CHUNK = 32768,  /* each chunk is a sweep of the disk */
     LEAST_READ_BUFFERS = 2,
 };
 
@@ -78,16 +78,18 @@ weir_status plan_make(const plan_input *in, store_plan *out, weir_error *why)
             plan.context = useful;
         plan.cache_bytes = in->all_experts_bytes;
         spend(in, &plan, in->all_experts_bytes ? ROUTED_CHUNK : DENSE_CHUNK, room, room);
+        plan.long_chunk = plan.chunk;
         *out = plan;
         return WEIR_OK;
     }
 
-    /* Of what is spare, an eighth may go to reads in flight and a quarter to the chunk. */
+    /* Of what is spare, a sixteenth may go to reads in flight and an eighth to the chunk. */
     const size_t spare = in->ceiling - needed;
     plan.n_read_buffers =
-        size_min(FETCHER_DEPTH, LEAST_READ_BUFFERS + spare / 8 / in->read_buffer_bytes);
+        size_min(FETCHER_DEPTH, LEAST_READ_BUFFERS + spare / 16 / in->read_buffer_bytes);
     room -= in->stream_bytes + plan.n_read_buffers * in->read_buffer_bytes;
-    spend(in, &plan, STREAMED_CHUNK, spare / 4, room);
+    spend(in, &plan, DENSE_CHUNK, spare / 8, room);
+    plan.long_chunk = in->chunk ? plan.chunk : size_min(LONG_CHUNK, plan.context);
     plan.cache_bytes =
         size_min(in->cache_limit, room - in->working_bytes(in->model, 1, plan.chunk));
     *out = plan;

@@ -23,6 +23,9 @@ typedef struct {
 
 typedef struct {
     size_t context, chunk;
+    /* At least the chunk. A prompt may go in a pass of up to this many rows, for which expert slots
+     * give way only while it lasts. */
+    size_t long_chunk;
     size_t least_ceiling; /* that would do, with room for the process to vary from run to run */
     bool streams;
     size_t n_read_buffers;

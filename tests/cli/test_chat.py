@@ -67,14 +67,14 @@ def terminal(build):
 def test_editing_and_history(weir_json, terminal):
     expected = [(weir_json("run", MODEL, "héllo", *OPTIONS)["prompt_tokens"])]
     chat = terminal(*OPTIONS)
-    assert [n for n, _ in prompt_sizes(chat.type("éllo\x01h\r", r"/s\].*> "))] == expected
+    assert [n for n, _ in prompt_sizes(chat.type("éllo\x01h\r", r"speed\].*> "))] == expected
     chat.type("/clear\r", "> ")
-    assert [n for n, _ in prompt_sizes(chat.type("\x1b[A\x1b[A\r", r"/s\].*> "))] == expected
+    assert [n for n, _ in prompt_sizes(chat.type("\x1b[A\x1b[A\r", r"speed\].*> "))] == expected
 
 
 def test_pasted_lines_and_tabs_make_one_message(weir_json, terminal):
     expected = weir_json("run", MODEL, "if x:\n\ty", *OPTIONS)["prompt_tokens"]
-    assert prompt_sizes(terminal(*OPTIONS).type("if x:\r\ty\r", r"/s\].*> ")) == [(expected, 0)]
+    assert prompt_sizes(terminal(*OPTIONS).type("if x:\r\ty\r", r"speed\].*> ")) == [(expected, 0)]
 
 
 def test_ctrl_c_stops_only_the_reply(terminal):

@@ -167,12 +167,12 @@ TEST(passes_mix_sequences_and_pause)
             REQUIRE_OK(weir_sequence_open(model, &sequences[s], &why), why);
     }
     model_pass *pass;
-    REQUIRE_OK(pass_open(&pass, model->decoder, &why), why);
+    REQUIRE_OK(pass_open(&pass, model->decoder, 2 * N, &why), why);
     for (int32_t i = 0; i < 2 * N; i++)
         pass_rows(pass)[i] =
             chain_row(sequences[i % 2], tokens[i % 2], i / 2, i - 2, i % 2 ? 0 : ROW_COMMIT);
     float mixed[2 * N][VOCABULARY], between[N * VOCABULARY];
-    REQUIRE_OK(pass_begin(pass, 2 * N, &why), why);
+    REQUIRE_OK(pass_begin(pass, 2 * N, (pass_watcher){0}, &why), why);
     REQUIRE_OK(pass_run_layer(pass, &why), why);
     REQUIRE_OK(evaluate_split(sequences[2], tokens[2], N, N, between, &why), why);
     while (pass_layers_done(pass) < model->decoder->spec.n_layers)

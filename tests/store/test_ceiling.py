@@ -85,7 +85,9 @@ def test_only_missing_experts_are_read(weir_json, large_model):
         )
         missed = (1 - result["expert_hit_rate"]) * LAYERS * 2
         assert (result["expert_hit_rate"] == 0) == (cache == "0")
-        assert 1 <= result["disk_bytes_per_token"] / (missed * EXPERT_BYTES) <= 1.02
+        wanted = missed * EXPERT_BYTES + result["prefetched_bytes_per_token"]
+        in_flight = 16 * EXPERT_BYTES / 40  # at either end of the 40 tokens
+        assert wanted - in_flight <= result["disk_bytes_per_token"] <= 1.02 * wanted + in_flight
 
 
 @pytest.mark.real_models

@@ -9,8 +9,8 @@ enum { N = 8, PREFIX = 5 };
 
 typedef struct {
     atomic_long reads;
-    long failing_read; /* counted from 1 */
-    long error;        /* for that read; with no failing read, for every third */
+    atomic_long failing_read; /* counted from 1 */
+    atomic_long error;        /* for that read; with no failing read, for every third */
     bool shortens;
 } read_plan;
 
@@ -42,10 +42,11 @@ static void require_plain_logits(weir_sequence *sequence, const int32_t *tokens,
     assert_same_logits(expected, found, N);
 }
 
-static weir_sequence *open_streamed(const file_faults *faults)
+static weir_sequence *open_streamed(const file_faults *faults, guess_policy guessing)
 {
     weir_options options = streaming();
-    weir_sequence *sequence = open_sequence(STREAMED, &options, &(engine_seams){.files = faults});
+    weir_sequence *sequence =
+        open_sequence(STREAMED, &options, &(engine_seams){.files = faults, .guessing = guessing});
     REQUIRE(sequence->model->decoder->plan.streams);
     return sequence;
 }
@@ -58,7 +59,7 @@ TEST(short_and_interrupted_reads_are_finished)
     for (size_t i = 0; i < 4 * COUNT_OF(errors); i++) {
         read_plan plan = {.error = errors[i / 4], .shortens = i & 1};
         const file_faults faults = {spoil_read, &plan, .refuse_uring = i & 2};
-        weir_sequence *sequence = open_streamed(&faults);
+        weir_sequence *sequence = open_streamed(&faults, GUESS_ALWAYS);
         require_plain_logits(sequence, tokens, expected);
         close_sequence_and_model(sequence);
     }
@@ -67,7 +68,7 @@ TEST(short_and_interrupted_reads_are_finished)
 }
 
 /* Fails each read of a run in turn, until the run has no read left to fail. */
-static void fail_each_read(long error, bool refuse_uring)
+static void fail_each_read(long error, bool refuse_uring, guess_policy guessing)
 {
     int32_t *tokens = random_tokens(N, 3);
     float *expected = plain_logits(STREAMED, tokens, N), found[N * VOCABULARY];
@@ -75,16 +76,19 @@ static void fail_each_read(long error, bool refuse_uring)
     for (long nth = 1, reached = true; reached; nth++) {
         read_plan plan = {0};
         const file_faults faults = {spoil_read, &plan, refuse_uring};
-        weir_sequence *sequence = open_streamed(&faults);
+        weir_sequence *sequence = open_streamed(&faults, guessing);
         plan.failing_read = plan.reads + nth;
         plan.error = error;
         weir_error why;
         const weir_status status = evaluate_split(sequence, tokens, N, PREFIX, found, &why);
         reached = plan.reads >= plan.failing_read;
         plan.failing_read = -1;
-        REQUIRE(reached ? status != WEIR_OK && strstr(why.message, "model.safetensors")
-                        : status == WEIR_OK);
-        n_failed += reached;
+        /* The read of a wrong guess may fail unnoticed. */
+        if (status == WEIR_OK)
+            assert_same_logits(expected, found, N);
+        REQUIRE(status == WEIR_OK ? !reached || guessing == GUESS_ALWAYS
+                                  : strstr(why.message, "model.safetensors") != NULL);
+        n_failed += status != WEIR_OK;
         require_plain_logits(sequence, tokens, expected);
         close_sequence_and_model(sequence);
     }
@@ -95,8 +99,9 @@ static void fail_each_read(long error, bool refuse_uring)
 
 TEST(a_failed_read_fails_one_request)
 {
-    fail_each_read(-EIO, false);
-    fail_each_read(0, true); /* the file has been cut short */
+    fail_each_read(-EIO, false, GUESS_NEVER);
+    fail_each_read(-EIO, false, GUESS_ALWAYS);
+    fail_each_read(0, true, GUESS_NEVER); /* the file has been cut short */
 }
 
 TEST(a_refused_direct_read_is_made_buffered)
@@ -114,7 +119,7 @@ TEST(a_refused_direct_read_is_made_buffered)
     float *expected = plain_logits(STREAMED, tokens, N);
     read_plan plan = {0};
     const file_faults faults = {spoil_read, &plan, false};
-    weir_sequence *sequence = open_streamed(&faults);
+    weir_sequence *sequence = open_streamed(&faults, GUESS_NEVER);
     plan.failing_read = plan.reads + PREFIX + 1; /* after the embeddings, the first of an expert */
     plan.error = -EINVAL;
     require_plain_logits(sequence, tokens, expected);
