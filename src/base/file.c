@@ -100,7 +100,7 @@ weir_status file_read(const file_handle *file, uint64_t offset, size_t bytes, vo
         else if (result != -EINTR && result != -EAGAIN)
             return file_read_failure(file, result, why);
     }
-    return file_check_unchanged(file, why);
+    return WEIR_OK;
 }
 
 weir_status file_read_stream(FILE *stream, const char *name, size_t limit, strbuf *out,

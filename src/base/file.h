@@ -41,7 +41,7 @@ weir_status file_read(const file_handle *file, uint64_t offset, size_t bytes, vo
                       weir_error *why);
 
 /* Fails if the file has been written to, replaced or deleted since it was opened. Call it after a
- * read, to know that the bytes were the model's; file_read does. */
+ * read, to know that the bytes were the model's. */
 weir_status file_check_unchanged(const file_handle *file, weir_error *why);
 
 /* Passes one read's result through the seam. */

@@ -12,8 +12,9 @@ void store_expect_row(const store_matrix *matrix, size_t row)
 static weir_status read_row(const store_matrix *matrix, size_t row, uint8_t *bytes, weir_error *why)
 {
     const size_t row_bytes = format_bytes(matrix->format, matrix->columns);
-    return file_read(matrix->extent.file, matrix->extent.offset + row * row_bytes, row_bytes, bytes,
-                     why);
+    STATUS_TRY(file_read(matrix->extent.file, matrix->extent.offset + row * row_bytes, row_bytes,
+                         bytes, why));
+    return file_check_unchanged(matrix->extent.file, why);
 }
 
 weir_status store_read_row(const store_matrix *matrix, size_t row, uint8_t *bytes, float *out,

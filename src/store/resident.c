@@ -95,9 +95,10 @@ static void load_pieces(void *context, size_t first, size_t end, size_t thread)
         const file_extent *extent = &part.item->source.extent;
         const size_t row_bytes = row_bytes_of(part.item);
         weir_error why;
-        const weir_status status =
-            file_read(extent->file, extent->offset + part.first_row * row_bytes,
-                      part.n_rows * row_bytes, staging, &why);
+        weir_status status = file_read(extent->file, extent->offset + part.first_row * row_bytes,
+                                       part.n_rows * row_bytes, staging, &why);
+        if (status == WEIR_OK)
+            status = file_check_unchanged(extent->file, &why);
         if (status == WEIR_OK)
             place_piece(batch->device, part, staging);
         else if (atomic_compare_exchange_strong(&batch->status, &(int){WEIR_OK}, (int)status))
