@@ -30,7 +30,9 @@ static inline backend_ref backend_at(backend_ref base, size_t bytes)
 /* One float for each block of a matrix's weights, [row of blocks][block]; edge blocks are short. */
 typedef struct {
     const format *format; /* NULL unless the weights' format has a scale plane */
-    /* Multiples of NUMERICS_BLOCK, but an integer format has an F32 for each block of one row. */
+    /* Multiples of NUMERICS_BLOCK. But an integer format has an F32 for each block of one row,
+     * which may be a multiple of NUMERICS_LANES, and then its products are as at the f32 precision.
+     */
     size_t block_rows, block_columns;
     backend_ref values; /* at any alignment */
 } backend_scales;

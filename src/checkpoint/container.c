@@ -124,12 +124,16 @@ weir_status container_identify(const checkpoint *source, const checkpoint_tensor
         if ((stamp && strcmp(stamp, layout->stamp) != 0) ||
             !fits(layout, tensor, rows, columns, out))
             continue;
-        if (columns % FORMAT_GROUP == 0 && out->block_columns % FORMAT_GROUP == 0)
+        /* Groups of 64 are the usual ones, so a count that fits both cannot be trusted. */
+        if (columns % FORMAT_GROUP == 0 &&
+            !(out->block_columns == 48 &&
+              size_divide_up(columns, 48) == size_divide_up(columns, 64)))
             return WEIR_OK;
-        return status_fail(why, WEIR_UNSUPPORTED,
-                           "%s: tensor %s has rows of %zu weights in groups of %zu, but Weir needs "
-                           "multiples of %d; use a container with groups of 64",
-                           path, tensor->name, columns, out->block_columns, FORMAT_GROUP);
+        return status_fail(
+            why, WEIR_UNSUPPORTED,
+            "%s: tensor %s has rows of %zu weights, which Weir cannot split into groups; "
+            "use the model's safetensors release",
+            path, tensor->name, columns);
     }
     return status_fail(
         why, WEIR_BAD_FILE,

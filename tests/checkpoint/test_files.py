@@ -238,3 +238,35 @@ def test_relatives_of_kolibri_are_refused(tmp_path, refused):
     model = copy_model("kolibri-moe", tmp_path)
     edit_json(model / "config.json", index_topk=2048)
     refused(model, "index_topk", "Kolibri-1.1")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"scoring_func": "softmax"},
+        {"topk_method": "greedy"},
+        {"indexer_rope_interleave": False},
+        {"indexer_types": ["shared", "full", "full", "full"]},
+        {"indexer_types": ["full", "shared"]},
+        {"n_group": 5, "topk_group": 1},
+        {"kv_lora_rank": 40},
+    ],
+)
+def test_other_maths_than_glms_is_refused(tmp_path, refused, changes):
+    model = copy_model("glm-moe", tmp_path)
+    edit_json(model / "config.json", **changes)
+    refused(model, next(iter(changes)))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"index_topk_pattern": "FSFS"},
+        {"index_topk_pattern": ["full", "shared", "full", "shared"]},
+        {"index_topk_pattern": None, "index_topk_freq": 2, "index_skip_topk_offset": 1},
+    ],
+)
+def test_each_way_to_say_which_layers_share_an_indexer(tmp_path, logits_hash, changes):
+    model = copy_model("glm-moe", tmp_path)
+    edit_json(model / "config.json", indexer_types=None, **changes)
+    assert logits_hash(model) == logits_hash(MODELS / "glm-moe")

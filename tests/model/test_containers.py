@@ -15,12 +15,22 @@ IDS = [i * i * 7 % 301 for i in range(1, 31)]  # well past the indexer's top-k
 O_PROJ = "model.layers.1.self_attn.o_proj.weight"
 EXPERT = "model.layers.1.mlp.experts.2.up_proj.weight"
 
+WIDTHS = [
+    "hidden_size",
+    "intermediate_size",
+    "moe_intermediate_size",
+    "kv_lora_rank",
+    "q_lora_rank",
+]
+
 # The arguments of draw_glm, and changes to the config.
 LAYOUTS = {
     "int8-row": ((1, 1), {}),
     "int4-row": ((2, 2), {}),
     "int2-row": ((3, 3), {}),
     "int4-g64": ((4, 4), {}),
+    "int4-g16": ((4, 4, 4, 16), {}),
+    "int4-g48": ((4, 4, 1, 48), dict.fromkeys(WIDTHS, 192) | {"v_head_dim": 96}),
     "int4-g32": ((4, 4, 1, 32), {}),
     "int4-g128-with-a-short-group": ((4, 4, 1, 128), {}),
     "int4-embedding-and-head": ((2, 4, 4), {}),
@@ -138,13 +148,6 @@ def test_a_wrong_stamp_is_refused(weir, tmp_path, name, stamp):
     message = refusal(weir, folder)
     assert name in message
     assert stamp in message
-
-
-def test_groups_of_16_are_refused(weir, tmp_path):
-    config = colibri.glm_config()
-    tensors = colibri.stored(colibri.draw_glm(config, 4, 4, group=16))
-    folder = colibri.write_container(tmp_path / "coded", config, tensors)
-    assert "groups of 16" in refusal(weir, folder)
 
 
 def test_entropy_coding_is_refused_by_name(weir, tmp_path):

@@ -5,41 +5,12 @@ import json
 import gguf
 import numpy as np
 import pytest
+from model.gguf_edits import count, read_gguf, run_edited
 from model.logits import TOLERANCE, assert_close, f32_logits
 from model_files import LATENT_MODELS, MODELS
 
 GLM = "quantised-glm-moe"  # whose indexers lie as GLM-5.2's first eight do
 GLM_FULL_LAYERS = (0, 1, 2, 6)
-
-
-def read_gguf(name):
-    """Gives a fixture's key -> (value, types) and name -> (rows, format)."""
-    reader = gguf.GGUFReader(MODELS / name / "gguf" / "model.gguf")
-    keys = {
-        k: (f.contents(), f.types) for k, f in reader.fields.items() if not k.startswith("GGUF")
-    }
-    return keys, {tensor.name: (tensor.data, tensor.tensor_type) for tensor in reader.tensors}
-
-
-def count(value):
-    return value, [gguf.GGUFValueType.UINT32]
-
-
-def run_edited(weir, tmp_path, name, keys, tensors):
-    """Gives the edited file's logits, and the fixture's reference."""
-    path = tmp_path / "model.gguf"
-    writer = gguf.GGUFWriter(path, keys["general.architecture"][0])
-    for key, (value, types) in keys.items():
-        if key != "general.architecture":
-            writer.add_key_value(key, value, *types)
-    for tensor, (rows, kind) in tensors.items():
-        writer.add_tensor(tensor, np.ascontiguousarray(rows), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    ids = json.loads((MODELS / name / "ids.json").read_text())
-    return f32_logits(weir, path, ids, tmp_path), np.load(MODELS / name / "logits.npy")
 
 
 def unsloth_glm(context):
@@ -108,3 +79,25 @@ def test_an_unsplit_kv_b_gives_the_bits_of_safetensors(weir, tmp_path, name):
     logits, _ = run_edited(weir, tmp_path, name, keys, join_kv_b(tensors))
     ids = json.loads((MODELS / name / "ids.json").read_text())
     np.testing.assert_array_equal(logits, f32_logits(weir, MODELS / name, ids, tmp_path))
+
+
+def test_an_mtp_block_that_is_neither_there_nor_counted(weir, tmp_path):
+    """The key alone would make the last real layer look like the head."""
+    keys, tensors = read_gguf("glm-moe")
+    last = keys["glm-dsa.block_count"][0] - 1
+    keys["glm-dsa.block_count"] = count(last)
+    trunk = {name: t for name, t in tensors.items() if not name.startswith(f"blk.{last}.")}
+    assert_close(*run_edited(weir, tmp_path, "glm-moe", keys, trunk))
+
+
+def test_ollamas_qwen35(weir, tmp_path):
+    keys, tensors = read_gguf("qwen35")
+    kinds = gguf.GGUFValueType
+    n_heads = keys["qwen35.attention.head_count_kv"][0]
+    keys["qwen35.attention.head_count_kv"] = [0, n_heads, 0], [kinds.ARRAY, kinds.UINT32]
+    keys["qwen35.rope.dimension_sections"] = [11, 11, 10], [kinds.ARRAY, kinds.INT32]
+    keys["qwen35.ssm.v_head_reordered"] = True, [kinds.BOOL]
+    tensors = {name.replace("ssm_dt.bias", "ssm_dt"): t for name, t in tensors.items()}
+    for extra in ("v.blk.0.attn_q.weight", "mtp.norm.weight"):
+        tensors[extra] = tensors["output_norm.weight"]
+    assert_close(*run_edited(weir, tmp_path, "qwen35", keys, tensors))

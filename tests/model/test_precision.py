@@ -58,3 +58,22 @@ def test_fast_perplexity_is_within_half_a_percent_of_f32(weir, weir_json, tmp_pa
         assert exact["perplexity"] == pytest.approx(TRANSFORMERS_PERPLEXITY, rel=1e-4)
     else:
         assert exact["perplexity"] < 1.2 * TRANSFORMERS_PERPLEXITY
+
+
+def test_two_quantisations_are_compared_without_a_logits_file(weir, weir_json, tmp_path):
+    """Against numpy's KL divergence of the saved logits, over two windows."""
+    text = Path(__file__).parents[2] / "LICENSE"
+    ids = json.dumps(json.loads(weir("tokenize", SMOL, "--file", text).stdout)[:250])
+    folder = Path(weir("pull", SMOL).stdout.strip())
+    options, logs = ["--ids", "-", "--context", 140], {}
+    for kind in ("Q4_0", "Q8_0"):
+        write_quantised(folder, tmp_path / kind, gguf.GGMLQuantizationType[kind])
+        weir("score", tmp_path / kind, *options, "--logits", tmp_path / "saved.npy", stdin=ids)
+        logits = np.load(tmp_path / "saved.npy").astype(np.float64)
+        logs[kind] = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    found = weir_json(
+        "score", tmp_path / "Q4_0", "--against", tmp_path / "Q8_0", *options, stdin=ids
+    )
+    divergences = (np.exp(logs["Q8_0"]) * (logs["Q8_0"] - logs["Q4_0"])).sum(axis=1)
+    assert found["kl_mean"] == pytest.approx(divergences.mean(), rel=1e-4)
+    assert 0.01 < found["kl_mean"] < 1

@@ -30,7 +30,7 @@ cpu_tile_room cpu_carve_tiles(cpu_carver *carver, const backend_limits *limits)
     room.weights = cpu_carve(carver, CPU_TILE * longest * sizeof(float));
     room.row = cpu_carve(carver, longest * sizeof(float));
     room.panel = cpu_carve(carver, cpu_panel_bytes(longest / NUMERICS_BLOCK));
-    room.scales = cpu_carve(carver, CPU_TILE * (longest / NUMERICS_BLOCK) * sizeof(float));
+    room.scales = cpu_carve(carver, CPU_TILE * (longest / NUMERICS_LANES) * sizeof(float));
     return room;
 }
 
@@ -42,11 +42,18 @@ cpu_scratch_size cpu_matmul_scratch(const backend_limits *limits)
     return (cpu_scratch_size){shared.used, thread.used};
 }
 
+/* No kernel takes scales that change within a block, so such weights are decoded to f32 first. */
+static bool has_fine_scales(const backend_matrix *matrix)
+{
+    return matrix->scales.block_columns % NUMERICS_BLOCK != 0;
+}
+
 cpu_inputs cpu_inputs_for(const cpu_backend *cpu, const backend_matrix *matrix, bool exact,
                           uint8_t *room)
 {
-    const cpu_input kind =
-        exact || cpu->exact ? CPU_INPUT_F32 : cpu->kernels.fast[matrix->format->id].input;
+    const cpu_input kind = exact || cpu->exact || has_fine_scales(matrix)
+                               ? CPU_INPUT_F32
+                               : cpu->kernels.fast[matrix->format->id].input;
     const cpu_input widest = matrix->format->rotate_input ? CPU_INPUT_F32 : kind;
     return (cpu_inputs){kind, matrix->format->rotate_input, matrix->columns, room,
                         input_row_bytes(widest, matrix->columns)};
@@ -65,8 +72,8 @@ void cpu_prepare_input(const cpu_backend *cpu, const cpu_inputs *inputs, size_t 
 /* How a row is laid out. With no lanes, it is as the file has it. */
 static cpu_interleaving layout_of(const cpu_backend *cpu, const backend_matrix *matrix, size_t row)
 {
-    const bool plain =
-        cpu->exact || matrix->in_file_order || row / CPU_TILE == matrix->rows / CPU_TILE;
+    const bool plain = cpu->exact || matrix->in_file_order || has_fine_scales(matrix) ||
+                       row / CPU_TILE == matrix->rows / CPU_TILE;
     return (cpu_interleaving){matrix->format, format_bytes(matrix->format, matrix->columns),
                               plain ? 0 : cpu->kernels.fast[matrix->format->id].lanes};
 }
@@ -127,6 +134,22 @@ static cpu_tile find_tile(const cpu_backend *cpu, const backend_matrix *matrix, 
     return tile;
 }
 
+static void decode_finely_scaled(const cpu_tile *tile, size_t group, float *out)
+{
+    const size_t columns = tile->n_blocks * NUMERICS_BLOCK;
+    format_decode(tile->format, tile->weights, CPU_TILE * columns, out);
+    for (size_t row = 0; row < CPU_TILE; row++, out += columns) {
+        for (size_t first = 0; first < columns; first += group) {
+            float scale;
+            memcpy(&scale,
+                   tile->row_scales + row * tile->scale_row_bytes + first / group * sizeof scale,
+                   sizeof scale);
+            for (size_t i = first; i < size_min(first + group, columns); i++)
+                out[i] *= scale;
+        }
+    }
+}
+
 const float *cpu_decode_tile(const cpu_backend *cpu, const backend_matrix *matrix, size_t index,
                              const cpu_tile_room *room)
 {
@@ -134,7 +157,10 @@ const float *cpu_decode_tile(const cpu_backend *cpu, const backend_matrix *matri
     cpu_tile tile = find_tile(cpu, matrix, index, room);
     if (n_rows < CPU_TILE)
         tile.weights = memcpy(room->panel, tile.weights, n_rows * tile.row_bytes);
-    cpu->kernels.decode[matrix->format->id](&tile, (float *)room->weights);
+    if (has_fine_scales(matrix))
+        decode_finely_scaled(&tile, matrix->scales.block_columns, (float *)room->weights);
+    else
+        cpu->kernels.decode[matrix->format->id](&tile, (float *)room->weights);
     return (const float *)room->weights;
 }
 
