@@ -92,8 +92,9 @@ static void add_speeds(json_object *out, const weir_forecast *forecast)
     add_outlook(out, forecast, &forecast->planned);
     add_speed(out, "expected_prefill_tok_s", forecast->prefill_tok_s, !forecast->disk_failure);
     add_count(out, "disk_bytes_per_token", plan_disk_bytes_per_token(forecast));
-    add_speed(out, "disk_bytes_per_second", forecast->disk_bytes_per_second,
-              forecast->disk_bytes_per_second > 0);
+    const uint64_t disk_rate = (uint64_t)forecast->disk_bytes_per_second;
+    json_object_object_add(out, "disk_bytes_per_second",
+                           disk_rate ? json_object_new_uint64(disk_rate) : NULL);
     json_object *larger = add_list(out, "more_memory");
     for (const weir_outlook *outlook = forecast->larger; outlook->memory_bytes; outlook++) {
         json_object *entry = add_entry(larger);
