@@ -52,10 +52,11 @@ static float *make_floats(size_t n, fill how, uint64_t *seed)
 
 static void make_float_weights(const format *kind, uint8_t *bytes, size_t n, uint64_t *seed)
 {
-    if (kind->id == FORMAT_FP8) { /* every finite code, and one NaN in the last row */
+    if (kind->id == FORMAT_FP8) { /* every finite code, and both NaNs in the last row */
         for (size_t i = 0; i < n; i++)
             while (((bytes[i] = (uint8_t)(random_bits(seed) >> 24)) & 0x7f) == 0x7f)
                 continue;
+        bytes[n - 2] = 0x7f;
         bytes[n - 1] = 0xff;
         return;
     }
@@ -125,8 +126,6 @@ static cpu_tile make_tile(const format *kind, size_t columns, size_t blocks_per_
         return tile;
     tile.blocks_per_scale = blocks_per_scale;
     float *scales = make_floats(kind->unpack ? CPU_TILE * n_scales : n_scales, RANDOM, seed);
-    if (how == ANY_SCALE)
-        scales[0] = 0x1p125f;
     if (!kind->unpack) {
         tile.scales = scales;
         return tile;
@@ -208,6 +207,8 @@ static void compare_matmul(const cpu_kernels *kernels, const format *kind, size_
     float *inputs = make_floats(most_inputs * columns, how, &seed);
     for (size_t i = 0; how == MATCHED && i < CPU_TILE * columns; i++)
         inputs[i] = copysignf(3, weights[i]);
+    if (how == ANY_SCALE && kind->widen) /* too large to take a factor over from the weights */
+        inputs[0] = 0x1p121f;
     for (int exact = 0; exact <= (specification.exact[kind->id] != NULL); exact++) {
         tiles[0].n_inputs = most_inputs;
         float *expected = multiply(&specification, exact, tiles[0], inputs);
@@ -397,11 +398,10 @@ TEST(specification_is_a_dot_product)
         for (size_t r = 0; r < CPU_TILE - (kind->id == FORMAT_FP8); r++) {
             format_decode(kind, tile.weights + r * tile.row_bytes, COLUMNS, row);
             float scales[N_SCALES] = {1, 1, 1};
-            if (kind->has_scale_plane)
-                memcpy(scales,
-                       kind->unpack ? tile.row_scales + r * sizeof scales
-                                    : (const void *)tile.scales,
-                       sizeof scales);
+            if (tile.scales)
+                memcpy(scales, tile.scales, sizeof scales);
+            if (tile.row_scales)
+                memcpy(scales, tile.row_scales + r * sizeof scales, sizeof scales);
             double exact = 0, energy = 0;
             for (size_t i = 0; i < COLUMNS; i++) {
                 row[i] *= scales[i / NUMERICS_BLOCK / BLOCKS_PER_SCALE];

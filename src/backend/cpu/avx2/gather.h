@@ -5,36 +5,28 @@
 #include <immintrin.h>
 
 #include "backend/cpu/kernels.h"
+#include "format/scalar.h"
 
-CPU_INLINE __m256i splat_32_bits(const void *from)
+CPU_INLINE __m128i gather_4_words(const void *const from[4])
 {
-    __m256i out;
-    __asm__("vbroadcastss %1, %0" : "=x"(out) : "m"(*(const char(*)[4])from));
-    return out;
-}
-
-CPU_INLINE __m256i splat_64_bits(const void *from)
-{
-    __m256i out;
-    __asm__("vbroadcastsd %1, %0" : "=x"(out) : "m"(*(const char(*)[8])from));
-    return out;
+    __m128i out = _mm_cvtsi32_si128((int)load_u32(from[0]));
+    out = _mm_insert_epi32(out, (int)load_u32(from[1]), 1);
+    out = _mm_insert_epi32(out, (int)load_u32(from[2]), 2);
+    return _mm_insert_epi32(out, (int)load_u32(from[3]), 3);
 }
 
 CPU_INLINE __m256i gather_8_words(const void *const from[8])
 {
-    __m256i twos[4];
-    CPU_UNROLL
-    for (int i = 0; i < 4; i++)
-        twos[i] =
-            _mm256_blend_epi32(splat_32_bits(from[2 * i]), splat_32_bits(from[2 * i + 1]), 0xaa);
-    return _mm256_blend_epi32(_mm256_blend_epi32(twos[0], twos[1], 0xcc),
-                              _mm256_blend_epi32(twos[2], twos[3], 0xcc), 0xf0);
+    return _mm256_set_m128i(gather_4_words(from + 4), gather_4_words(from));
+}
+
+CPU_INLINE __m128i gather_2_pairs(const void *const from[2])
+{
+    return _mm_unpacklo_epi64(_mm_loadl_epi64(from[0]), _mm_loadl_epi64(from[1]));
 }
 
 /* Eight bytes from each of from[0], from[1], from[4] and from[5]. */
 CPU_INLINE __m256i gather_4_pairs(const void *const from[6])
 {
-    return _mm256_blend_epi32(
-        _mm256_blend_epi32(splat_64_bits(from[0]), splat_64_bits(from[1]), 0xcc),
-        _mm256_blend_epi32(splat_64_bits(from[4]), splat_64_bits(from[5]), 0xcc), 0xf0);
+    return _mm256_set_m128i(gather_2_pairs(from + 4), gather_2_pairs(from));
 }

@@ -163,6 +163,13 @@ CPU_INLINE vec_bits vec_splat_word(const void *word)
     return out;
 }
 
+/* The same, but each further eight lanes take the word that lies `step` bytes on. */
+CPU_INLINE vec_bits vec_splat_for_eights(const uint8_t *word, size_t step)
+{
+    (void)step;
+    return vec_splat_word(word);
+}
+
 /* How many vec_dot4 steps a partial holds, for weights up to `largest`. */
 CPU_INLINE int vec_partial_steps(int largest)
 {

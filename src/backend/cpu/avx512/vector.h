@@ -15,7 +15,9 @@ typedef int8_t vec_bytes __attribute__((vector_size(64)));
 
 #ifdef __AVX512F__
 #define VEC_HOLD(vector) __asm__("" : "+v"(vector))
-#else /* emulated, in the tests */
+#else /* emulated, in the tests, where unrolling only takes time to compile */
+#undef CPU_UNROLL
+#define CPU_UNROLL
 #define VEC_HOLD(vector) (void)(vector)
 #endif
 
@@ -168,6 +170,12 @@ CPU_INLINE vec_bits vec_splat_word(const void *word)
     int32_t value;
     memcpy(&value, word, sizeof value);
     return (vec_bits)_mm512_set1_epi32(value);
+}
+
+CPU_INLINE vec_bits vec_splat_for_eights(const uint8_t *word, size_t step)
+{
+    return (vec_bits)join_halves(_mm256_set1_epi32((int)load_u32(word)),
+                                 _mm256_set1_epi32((int)load_u32(word + step)));
 }
 
 CPU_INLINE int vec_partial_steps(int largest)

@@ -48,3 +48,11 @@ CPU_INLINE const uint8_t *rows_after(const cpu_tile *tile, size_t row, size_t co
 {
     return row + count < CPU_TILE ? tile->weights + (row + count) * tile->row_bytes : tile->next;
 }
+
+/* Reading ahead runs on past a tile, which is the wrong place if the next one lies apart. */
+CPU_INLINE void prefetch_next_if_apart(const cpu_tile *tile)
+{
+    const uint8_t *next = tile->next;
+    if (next != tile->weights + CPU_TILE * tile->row_bytes)
+        prefetch_step(&next, READ_AHEAD);
+}

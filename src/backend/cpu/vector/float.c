@@ -9,7 +9,7 @@ typedef enum {
     WEIGHTS_F16,
     WEIGHTS_BF16,
     WEIGHTS_NATIVE_BF16,
-    WEIGHTS_FP8,
+    WEIGHTS_FP8,   /* at 1/256 of their value, for inputs at 256 times theirs */
     WEIGHTS_PANEL, /* f32; for each VEC_LANES pairs, the odd weights and then the even ones */
     WEIGHTS_SCALED_PANEL, /* the same, from a format with a scale plane */
 } weight_kind;
@@ -25,7 +25,7 @@ enum {
 /* The register tile. */
 typedef struct {
     weight_kind kind;
-    int n_inputs, n_rows, n_parts;
+    int n_inputs, n_rows;
 } float_shape;
 
 typedef float lane_sums[MAX_INPUTS][CPU_TILE][NUMERICS_LANES];
@@ -48,11 +48,11 @@ CPU_INLINE bool is_scaled(weight_kind kind)
     return kind == WEIGHTS_FP8 || kind == WEIGHTS_SCALED_PANEL;
 }
 
-/* As widen_fp8 does it, from signed bytes times 128. Bit 14 is a copy of the sign, and must be set
- * for a NaN alone, which is the one magnitude that carries into it. */
+/* As widen_fp8 does it, from signed bytes times 128, but for the factor of 256. Bit 14 is a copy of
+ * the sign, and must be set for a NaN alone, which is the one magnitude that carries into it. */
 CPU_INLINE vec_float widen_fp8(vec_shorts shifted, bool second)
 {
-    return 256 * vec_widen_halves(shifted ^ ((shifted + 0x80) & 0x4000), second);
+    return vec_widen_halves(shifted ^ ((shifted + 0x80) & 0x4000), second);
 }
 
 /* The odd or the even weights of VEC_LANES pairs. The native kind takes both at once. */
@@ -106,7 +106,8 @@ CPU_INLINE void add_part(const cpu_tile *tile, float_shape shape, const uint8_t 
         for (int t = 0; t < shape.n_inputs; t++) {
             vec_float x = vec_load(odd + (size_t)t * tile->input_bytes +
                                    (size_t)step * offsetof(cpu_float_block, even));
-            VEC_HOLD(x); /* one load for all rows, not one inside each FMA */
+            if (shape.n_rows > 1)
+                VEC_HOLD(x); /* one load for all rows, not one inside each FMA */
             CPU_UNROLL
             for (int r = 0; r < shape.n_rows; r++)
                 sums[t][r] = add_products(shape.kind, sums[t][r], w[r], x);
@@ -117,16 +118,14 @@ CPU_INLINE void add_part(const cpu_tile *tile, float_shape shape, const uint8_t 
 CPU_INLINE void add_stretch(const cpu_tile *tile, float_shape shape, float_walk *walk,
                             lane_sums lanes)
 {
-    vec_float sums[PARTS][MAX_INPUTS][MAX_ROWS];
+    vec_float sums[MAX_INPUTS][MAX_ROWS];
     float *first = &lanes[0][walk->row][walk->part * VEC_LANES];
-    const int n_sums = shape.n_parts * shape.n_inputs * shape.n_rows;
+    const int n_sums = shape.n_inputs * shape.n_rows;
 #pragma GCC unroll 32
     for (int i = 0; i < n_sums; i++) {
-        const int r = i % shape.n_rows, t = i / shape.n_rows % shape.n_inputs;
-        const int part = i / shape.n_rows / shape.n_inputs;
-        const float *kept = first + (t * CPU_TILE + r) * NUMERICS_LANES + part * VEC_LANES;
-        sums[part][t][r] =
-            walk->first_block && !is_scaled(shape.kind) ? vec_load(kept) : (vec_float){0};
+        const int r = i % shape.n_rows, t = i / shape.n_rows;
+        const float *kept = first + (t * CPU_TILE + r) * NUMERICS_LANES;
+        sums[t][r] = walk->first_block && !is_scaled(shape.kind) ? vec_load(kept) : (vec_float){0};
     }
     const size_t part_bytes = 2 * VEC_LANES * weight_bytes(shape.kind);
     const size_t n_blocks = walk->end_block - walk->first_block;
@@ -135,25 +134,18 @@ CPU_INLINE void add_stretch(const cpu_tile *tile, float_shape shape, float_walk 
     const uint8_t *odd = walk->inputs + walk->first_block * input_block_bytes(shape.kind) +
                          walk->part * sizeof(vec_float);
     const uint8_t *end = odd + n_blocks * input_block_bytes(shape.kind);
-    if (shape.n_inputs > 1 && walk->prefetch < walk->prefetch_end)
+    if (walk->prefetch < walk->prefetch_end)
         prefetch_step(&walk->prefetch, n_blocks * (size_t)shape.n_rows * part_bytes);
-    for (; odd < end; odd += input_block_bytes(shape.kind), pairs += PARTS * part_bytes) {
-        if (shape.n_inputs == 1 && walk->prefetch < walk->prefetch_end)
-            prefetch_step(&walk->prefetch, PARTS * part_bytes);
-        CPU_UNROLL
-        for (int part = 0; part < shape.n_parts; part++)
-            add_part(tile, shape, pairs + (size_t)part * part_bytes,
-                     odd + (size_t)part * sizeof(vec_float), sums[part]);
-    }
+    for (; odd < end; odd += input_block_bytes(shape.kind), pairs += PARTS * part_bytes)
+        add_part(tile, shape, pairs, odd, sums);
 #pragma GCC unroll 32
     for (int i = 0; i < n_sums; i++) {
-        const int r = i % shape.n_rows, t = i / shape.n_rows % shape.n_inputs;
-        const int part = i / shape.n_rows / shape.n_inputs;
-        float *kept = first + (t * CPU_TILE + r) * NUMERICS_LANES + part * VEC_LANES;
+        const int r = i % shape.n_rows, t = i / shape.n_rows;
+        float *kept = first + (t * CPU_TILE + r) * NUMERICS_LANES;
         if (is_scaled(shape.kind))
-            sums[part][t][r] = vec_fma(sums[part][t][r], vec_splat(tile->scales[walk->stretch]),
-                                       walk->first_block ? vec_load(kept) : (vec_float){0});
-        vec_store(kept, sums[part][t][r]);
+            sums[t][r] = vec_fma(sums[t][r], vec_splat(tile->scales[walk->stretch]),
+                                 walk->first_block ? vec_load(kept) : (vec_float){0});
+        vec_store(kept, sums[t][r]);
     }
 }
 
@@ -168,7 +160,7 @@ CPU_INLINE bool enter_stretch(const cpu_tile *tile, weight_kind kind, size_t uns
     return walk->first_block < tile->n_blocks;
 }
 
-CPU_INLINE void store_sums(float *out, lane_sums lanes, int n_inputs)
+CPU_INLINE void store_sums(float *out, float lanes[][CPU_TILE][NUMERICS_LANES], int n_inputs)
 {
     for (size_t t = 0; t < (size_t)n_inputs; t++)
         for (size_t row = 0; row < CPU_TILE; row += VEC_LANES)
@@ -179,18 +171,42 @@ CPU_INLINE void store_sums(float *out, lane_sums lanes, int n_inputs)
 CPU_INLINE void multiply_one(const cpu_tile *shared, weight_kind kind)
 {
     const cpu_tile tile = *shared; /* stores to the sums cannot alias a copy */
-    float_walk walk = {.inputs = tile.inputs,
-                       .prefetch = tile.weights + READ_AHEAD,
-                       .prefetch_end = tile.weights + CPU_TILE * tile.row_bytes};
-    _Alignas(CACHE_LINE) lane_sums lanes;
-    for (; walk.row < CPU_TILE; walk.row++) {
-        if (walk.prefetch >= walk.prefetch_end) {
-            walk.prefetch = tile.next;
-            walk.prefetch_end = tile.next + READ_AHEAD;
+    const size_t part_bytes = 2 * VEC_LANES * weight_bytes(kind);
+    const size_t row_bytes = tile.n_blocks * PARTS * part_bytes;
+    const size_t stretch_bytes =
+        is_scaled(kind) ? tile.blocks_per_scale * PARTS * part_bytes : row_bytes;
+    const size_t input_ratio = input_block_bytes(kind) / (PARTS * part_bytes);
+    _Alignas(CACHE_LINE) float lanes[1][CPU_TILE][NUMERICS_LANES];
+    for (size_t row = 0; row < CPU_TILE; row++) {
+        const uint8_t *pairs = tile.weights + row * tile.row_bytes;
+        vec_float totals[PARTS] = {0};
+        for (size_t i = 0, at = 0; at < row_bytes; i++) {
+            vec_float sums[PARTS][MAX_INPUTS][MAX_ROWS];
+            CPU_UNROLL
+            for (size_t part = 0; part < PARTS; part++)
+                sums[part][0][0] = (vec_float){0};
+            const size_t end = size_min(at + stretch_bytes, row_bytes);
+            do {
+                const uint8_t *prefetch = pairs + at + READ_AHEAD,
+                              *odd = tile.inputs + at * input_ratio;
+                prefetch_step(&prefetch, PARTS * part_bytes);
+                CPU_UNROLL
+                for (size_t part = 0; part < PARTS; part++)
+                    add_part(&tile, (float_shape){kind, 1, 1}, pairs + at + part * part_bytes,
+                             odd + part * sizeof(vec_float), sums[part]);
+                at += PARTS * part_bytes;
+            } while (at < end);
+            CPU_UNROLL
+            for (size_t part = 0; part < PARTS; part++)
+                totals[part] = is_scaled(kind) ? vec_fma(sums[part][0][0],
+                                                         vec_splat(tile.scales[i]), totals[part])
+                                               : sums[part][0][0];
         }
-        for (size_t i = 0; enter_stretch(&tile, kind, tile.n_blocks, i, &walk); i++)
-            add_stretch(&tile, (float_shape){kind, 1, 1, PARTS}, &walk, lanes);
+        CPU_UNROLL
+        for (size_t part = 0; part < PARTS; part++)
+            vec_store(&lanes[0][row][part * VEC_LANES], totals[part]);
     }
+    prefetch_next_if_apart(&tile);
     store_sums(tile.out, lanes, 1);
 }
 
@@ -204,11 +220,16 @@ CPU_INLINE void multiply_inputs(const cpu_tile *shared, weight_kind kind, size_t
                        .prefetch = tile.next,
                        .prefetch_end = tile.next + (first ? 0 : CPU_TILE * tile.row_bytes)};
     _Alignas(CACHE_LINE) lane_sums lanes;
-    for (size_t i = 0; enter_stretch(&tile, kind, STRETCH, i, &walk); i++) {
+    /* Short stretches go several at a time, so that each row is still read in long runs. */
+    const size_t together = is_scaled(kind) ? size_divide_up(STRETCH, tile.blocks_per_scale) : 1;
+    for (size_t start = 0; enter_stretch(&tile, kind, STRETCH, start, &walk); start += together) {
         for (walk.row = 0; walk.row < CPU_TILE; walk.row += (size_t)n_rows) {
-#pragma GCC unroll 1
-            for (walk.part = 0; walk.part < PARTS; walk.part++)
-                add_stretch(&tile, (float_shape){kind, n_inputs, n_rows, 1}, &walk, lanes);
+            for (size_t i = 0;
+                 i < together && enter_stretch(&tile, kind, STRETCH, start + i, &walk); i++) {
+                ROLLED
+                for (walk.part = 0; walk.part < PARTS; walk.part++)
+                    add_stretch(&tile, (float_shape){kind, n_inputs, n_rows}, &walk, lanes);
+            }
         }
     }
     store_sums(tile.out + first * CPU_TILE, lanes, n_inputs);
@@ -256,12 +277,8 @@ static void multiply_panel(const cpu_tile *tile)
         multiply(tile, WEIGHTS_PANEL);
 }
 
-CPU_INLINE void multiply_either_way(const cpu_tile *tile, weight_kind kind)
+CPU_INLINE void multiply_through_panel(const cpu_tile *tile, weight_kind kind)
 {
-    if (tile->n_inputs <= (kind == WEIGHTS_FP8 ? MAX_INPUTS : PANEL_FROM - 1)) {
-        multiply(tile, kind);
-        return;
-    }
     cpu_tile panel = *tile;
     panel.weights = panel.next = tile->panel;
     panel.row_bytes = cpu_panel_bytes(tile->n_blocks) / CPU_TILE;
@@ -269,12 +286,22 @@ CPU_INLINE void multiply_either_way(const cpu_tile *tile, weight_kind kind)
         const uint8_t *pairs = tile->weights + row * tile->row_bytes;
         float *out = (float *)(tile->panel + row * panel.row_bytes);
         for (size_t i = 0; i < panel.n_blocks * PARTS; i++, out += 2 * VEC_LANES) {
-            vec_store(out, load_weights(kind, pairs, true));
-            vec_store(out + VEC_LANES, load_weights(kind, pairs, false));
+            const vec_float odd = load_weights(kind, pairs, true),
+                            even = load_weights(kind, pairs, false);
+            vec_store(out, kind == WEIGHTS_FP8 ? 256 * odd : odd);
+            vec_store(out + VEC_LANES, kind == WEIGHTS_FP8 ? 256 * even : even);
             pairs += 2 * VEC_LANES * weight_bytes(kind);
         }
     }
     multiply_panel(&panel);
+}
+
+CPU_INLINE void multiply_either_way(const cpu_tile *tile, weight_kind kind)
+{
+    if (tile->n_inputs < PANEL_FROM)
+        multiply(tile, kind);
+    else
+        multiply_through_panel(tile, kind);
 }
 
 static void multiply_f32(const cpu_tile *tile)
@@ -292,16 +319,44 @@ static void multiply_bf16(const cpu_tile *tile)
     multiply(tile, WEIGHTS_BF16);
 }
 
+/* Gives the tile a copy of its inputs times 256, in its panel. False if one is then not finite. */
+static bool enlarge_inputs(cpu_tile *tile)
+{
+    const size_t n = tile->n_blocks * NUMERICS_BLOCK,
+                 row_bytes = cpu_panel_bytes(tile->n_blocks) / CPU_TILE;
+    vec_bits carries = {0}; /* out of the exponent */
+    for (size_t input = 0; input < tile->n_inputs; input++) {
+        const float *in = (const float *)(tile->inputs + input * tile->input_bytes);
+        float *out = (float *)(tile->panel + input * row_bytes);
+        for (size_t i = 0; i < n; i += VEC_LANES) {
+            const vec_float enlarged = 256 * vec_load(in + i);
+            carries |= ((vec_bits)enlarged & 0x7f800000) + 0x00800000;
+            vec_store(out + i, enlarged);
+        }
+    }
+    tile->inputs = tile->panel;
+    tile->input_bytes = row_bytes;
+    uint32_t any = 0;
+    for (int lane = 0; lane < VEC_LANES; lane++)
+        any |= carries[lane];
+    return !(any >> 31);
+}
+
+/* Moving a power of two from the weights to the inputs changes no product. */
 static void multiply_fp8(const cpu_tile *tile)
 {
-    multiply_either_way(tile, WEIGHTS_FP8);
+    cpu_tile enlarged = *tile;
+    if (tile->n_inputs < PANEL_FROM && enlarge_inputs(&enlarged))
+        multiply(&enlarged, WEIGHTS_FP8);
+    else
+        multiply_through_panel(tile, WEIGHTS_FP8);
 }
 
 /* 2 VEC_LANES weights, in order. */
 CPU_INLINE vec_float load_in_order(weight_kind kind, const uint8_t *weights, bool second)
 {
     if (kind == WEIGHTS_FP8)
-        return widen_fp8(vec_bytes_to_shorts(weights) * 128, second);
+        return 256 * widen_fp8(vec_bytes_to_shorts(weights) * 128, second);
     weights += second * VEC_LANES * weight_bytes(kind);
     return kind == WEIGHTS_F16 ? vec_load_halves(weights)
                                : (vec_float)(vec_shorts_to_bits(weights) << 16);

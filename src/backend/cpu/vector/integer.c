@@ -1,12 +1,11 @@
 /* Matmul over the integer formats. One input is multiplied as the weights are unpacked. For more,
- * and to decode, the weights are unpacked once into a panel that stays in the first-level cache. */
-#include "backend/cpu/vector/integer_walk.h"
+ * the weights are unpacked once into a panel that stays in the first-level cache. */
+#include "backend/cpu/vector/integer_decode.h"
 #include "base/size.h"
 
 enum {
     PANEL_ROWS = MAX_VECTORS * VEC_LANES,
-    PANEL_GROUPS =
-        256 / VEC_LANES, /* whole stored blocks, of which most kinds use 24 KiB or less */
+    PANEL_GROUPS = 256 / VEC_LANES, /* twice some whole stored blocks, in 28 KiB */
 };
 
 /* Some columns of PANEL_ROWS rows, and the register tile's place in the inputs and outputs. */
@@ -17,6 +16,7 @@ typedef struct {
     const uint8_t *inputs;
     size_t input_bytes;
     float *out;
+    /* Unpacking fetches half of the next rows and multiplying the rest, so memory is never idle. */
     const uint8_t *prefetch, *prefetch_end;
 } panel_walk;
 
@@ -93,11 +93,13 @@ static void multiply_panel(panel_walk *walk, code_kind kind, size_t n_inputs)
 static void multiply_many(const cpu_tile *tile)
 {
     _Alignas(CACHE_LINE) lane_group panel[PANEL_GROUPS * MAX_VECTORS];
+    /* With few inputs, weights pass through the cache fast enough to push a full panel out. */
+    const size_t most_groups = tile->n_inputs <= 2 * MAX_INPUTS ? PANEL_GROUPS / 2 : PANEL_GROUPS;
     for (size_t row = 0; row < CPU_TILE; row += PANEL_ROWS) {
         const uint8_t *next_rows = rows_after(tile, row, PANEL_ROWS);
         panel_span span = {.prefetch = next_rows};
-        for (; span.first < tile->n_blocks; span.first += PANEL_GROUPS) {
-            span.count = size_min(tile->n_blocks - span.first, PANEL_GROUPS);
+        for (; span.first < tile->n_blocks; span.first += span.count) {
+            span.count = size_min(tile->n_blocks - span.first, most_groups);
             for (size_t v = 0; v < MAX_VECTORS; v++) {
                 span.row = row + v * VEC_LANES;
                 span.groups = panel + v;
@@ -127,74 +129,6 @@ static void multiply(const cpu_tile *tile)
         multiply_many(tile);
 }
 
-/* 16 columns of VEC_LANES rows, whose weights are scale * value - offset. */
-typedef struct {
-    vec_bits values[4]; /* [row % 4][row / 4][16], signed bytes */
-    vec_float scale, offset;
-} plain_run;
-
-CPU_INLINE vec_float multiplier_as_float(vec_bits multiplier)
-{
-    return vec_to_float((vec_int)(multiplier << 16) >> 16);
-}
-
-/* The first half of decode_group in format/format.c. */
-CPU_INLINE void make_plain(const lane_group *group, int half, code_kind kind, int zero_point,
-                           plain_run *out)
-{
-    vec_bits values[4];
-    CPU_UNROLL
-    for (int i = 0; i < 4; i++) {
-        const vec_bits codes = group->codes[4 * half + i];
-        values[i] = is_signed(kind)
-                        ? vec_signed_weights(codes)
-                        : (vec_bits)((vec_bytes)codes - (int8_t)(zero_code(kind) + zero_point));
-    }
-    vec_transpose_words(values, out->values);
-    out->scale = group->scale;
-    if (has_multipliers(kind) || kind == CODES_SIGNED_TIMES)
-        out->scale *= multiplier_as_float(group->multiplier[half]);
-    out->offset = kind == CODES_2BIT ? group->offset * multiplier_as_float(group->minimum[half])
-                  : has_offset(kind) && !zero_point ? group->offset
-                                                    : (vec_float){0};
-}
-
-CPU_INLINE void store_row(const plain_run *runs, size_t n_runs, size_t lane, float *out)
-{
-    for (const plain_run *run = runs; run < runs + n_runs; run++) {
-        const uint8_t *values = (const uint8_t *)&run->values[lane % 4] + lane / 4 * 16;
-        const vec_float scale = vec_splat(run->scale[lane]), offset = vec_splat(run->offset[lane]);
-        CPU_UNROLL
-        for (size_t i = 0; i < 16; i += VEC_LANES, out += VEC_LANES)
-            vec_store(out, scale * vec_to_float(vec_bytes_to_int(values + i)) - offset);
-    }
-}
-
-static void decode(const cpu_tile *tile, float *out)
-{
-    enum { GROUPS = FORMAT_MAX_GROUPS };
-    lane_group panel[GROUPS * MAX_VECTORS];
-    plain_run runs[2 * GROUPS];
-    for (size_t row = 0; row < CPU_TILE; row += VEC_LANES) {
-        panel_span span = {.row = row,
-                           .groups = panel,
-                           .prefetch = tile->weights + (row + VEC_LANES) * tile->row_bytes};
-        for (; span.first < tile->n_blocks; span.first += GROUPS) {
-            span.count = size_min(tile->n_blocks - span.first, GROUPS);
-            walkers[tile->format->id].walk(tile, &span);
-            /* The walk fetched half as much as it read. */
-            prefetch_step(&span.prefetch,
-                          VEC_LANES / 2 * format_bytes(tile->format, span.count * FORMAT_GROUP));
-            for (size_t i = 0; i < 2 * span.count; i++)
-                make_plain(&panel[i / 2 * MAX_VECTORS], (int)(i % 2), span.kind,
-                           tile->format->zero_point, &runs[i]);
-            for (size_t lane = 0; lane < VEC_LANES; lane++)
-                store_row(runs, 2 * span.count, lane,
-                          out + ((row + lane) * tile->n_blocks + span.first) * FORMAT_GROUP);
-        }
-    }
-}
-
 cpu_installer CPU_INSTALL(integer);
 void CPU_INSTALL(integer)(cpu_kernels *kernels)
 {
@@ -205,4 +139,5 @@ void CPU_INSTALL(integer)(cpu_kernels *kernels)
             (cpu_matmul){CPU_INPUT_INT8, multiply, walkers[id].interleaves ? VEC_LANES : 0};
         kernels->decode[id] = decode;
     }
+    kernels->decode[FORMAT_INT4] = decode_int4;
 }

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "backend/cpu/vector/integer_dot.h"
-#include "format/scalar.h"
 
 enum { EACH_BYTE = 0x01010101 };
 
@@ -50,7 +49,8 @@ CPU_INLINE void sink_take_plus(group_sink *sink, code_kind kind, int zero, const
                                size_t stored_bits)
 {
     if (sink->to_panel) {
-        prefetch_step(&sink->prefetch, VEC_LANES * stored_bits / 16); /* half; see panel_walk */
+        prefetch_step(&sink->prefetch,
+                      VEC_LANES * stored_bits / 16); /* multiplying fetches as much */
         keep_group(kind, zero, group, sink->panel);
         sink->panel += MAX_VECTORS;
         sink->kind = kind;
@@ -64,6 +64,14 @@ CPU_INLINE void sink_take(group_sink *sink, code_kind kind, const lane_group *gr
                           size_t stored_bits)
 {
     sink_take_plus(sink, kind, zero_code(kind), group, stored_bits);
+}
+
+/* For an unpacker that has multiplied a group, which has no offset, by the one input itself. */
+CPU_INLINE void sink_take_dot(group_sink *sink, vec_int dot, vec_float scale, size_t stored_bits)
+{
+    prefetch_step(&sink->prefetch, VEC_LANES * stored_bits / 8);
+    sink->sums[0][0] =
+        vec_fma(vec_to_float(dot), scale * vec_splat(sink->input++->scale), sink->sums[0][0]);
 }
 
 /* 16 bytes from `at` in each row's block; words[i] holds the i-th word of every row. */

@@ -13,6 +13,7 @@ typedef struct {
     const uint8_t *prefetch;
 } panel_span;
 
+/* Starts at group `first`, which may lie in the middle of a scale's columns. */
 CPU_INLINE plane_cursor find_plane(const cpu_tile *tile, size_t row, size_t first)
 {
     const size_t row_bytes = tile->scale_row_bytes, index = first / tile->blocks_per_scale;
@@ -50,10 +51,8 @@ CPU_INLINE void multiply_one(const cpu_tile *tile, block_unpacker *spread, bool 
         spread_groups(tile, spread, row, 0, tile->n_blocks, &sink);
         vec_store(tile->out + row, sink.sums[0][0]);
     }
-    /* Reading ahead has run on past this tile, which is the wrong place if the next lies apart. */
-    const uint8_t *next = tile->next;
-    if (interleaved && next != tile->weights + CPU_TILE * tile->row_bytes)
-        prefetch_step(&next, READ_AHEAD);
+    if (interleaved)
+        prefetch_next_if_apart(tile);
 }
 
 /* Fills a span of a panel or, given none, multiplies the whole tile by its one input. */
@@ -189,7 +188,10 @@ static void walk_int8(const cpu_tile *tile, panel_span *span)
 
 static void walk_int4(const cpu_tile *tile, panel_span *span)
 {
-    walk_either(tile, span, spread_int4);
+    cpu_tile dealt = *tile;
+    if (!span)
+        deal_input(&dealt);
+    walk_either(&dealt, span, spread_int4);
 }
 
 static void walk_int3(const cpu_tile *tile, panel_span *span)

@@ -5,42 +5,54 @@
 
 #include "backend/cpu/vector/integer_sink.h"
 #include "format/grids.h"
+#include "format/scalar.h"
 
-/* Four indices in each lane. */
-typedef union {
-    vec_bits words[2]; /* indices 0 and 2, then 1 and 3; or, if they fit bytes, all in the first */
-    uint16_t wide[2][VEC_LANES][2];
-    uint8_t narrow[VEC_LANES][4];
-} four_indices;
+/* A row's i-th index. A lane holds four if they fit bytes. Four wider ones take two vectors, the
+ * first with indices 0 and 2 and the second with 1 and 3. */
+CPU_INLINE size_t index_at(const vec_bits *indices, bool wide, int lane, int i)
+{
+    if (wide)
+        return load_u16((const uint8_t *)&indices[i / 4 * 2 + i % 2] + 4 * lane + i % 4 / 2 * 2);
+    return ((const uint8_t *)&indices[i / 4])[4 * lane + i % 4];
+}
 
 /* Index i is byte i of `low`, under `width` bits from bit i * `stride` of `tops`. */
-CPU_INLINE void join_indices(vec_bits low, vec_bits tops, int width, int stride, four_indices *out)
+CPU_INLINE void join_indices(vec_bits low, vec_bits tops, int width, int stride, vec_bits out[2])
 {
     const vec_bits placed = (tops << 8 & 0xff00) | (tops << (24 - 2 * stride) & 0xff000000);
     const uint32_t mask = ((1u << width) - 1) * 0x01000100;
-    out->words[0] = (low & 0x00ff00ff) | (placed & mask);
-    out->words[1] = (low >> 8 & 0x00ff00ff) | (placed >> stride & mask);
+    out[0] = (low & 0x00ff00ff) | (placed & mask);
+    out[1] = (low >> 8 & 0x00ff00ff) | (placed >> stride & mask);
 }
 
-/* Puts the runs that four indices pick into `codes`. A run fills `words` of them, 1 or 2. */
-CPU_INLINE void look_up(const void *grid, int words, const four_indices *indices, bool wide,
-                        vec_bits *codes)
+/* A grid whose entries fill `words` of a group's codes, 1 or 2. */
+typedef struct {
+    const void *entries;
+    int words;
+    bool wide; /* its indices do not fit bytes */
+    int largest;
+} grid_shape;
+
+/* Fetches entry `run` of a group. */
+CPU_INLINE void look_up(grid_shape grid, const vec_bits *indices, int run, vec_bits *codes)
 {
-    __asm__("" : "+r"(indices) : "m"(*indices)); /* a load is cheaper than taking a lane out */
+    const void *entries[VEC_LANES];
     CPU_UNROLL
-    for (int i = 0; i < 4; i++) {
-        const void *runs[VEC_LANES];
-        CPU_UNROLL
-        for (int lane = 0; lane < VEC_LANES; lane++) {
-            const size_t index =
-                wide ? indices->wide[i % 2][lane][i / 2] : indices->narrow[lane][i];
-            runs[lane] = (const uint8_t *)grid + index * 4 * (size_t)words;
-        }
-        if (words == 2)
-            vec_gather_pairs(runs, codes + 2 * i);
-        else
-            codes[i] = vec_gather(runs);
+    for (int lane = 0; lane < VEC_LANES; lane++) {
+        const size_t index = index_at(indices, grid.wide, lane, run);
+        entries[lane] = (const uint8_t *)grid.entries + index * 4 * (size_t)grid.words;
     }
+    if (grid.words == 2)
+        vec_gather_pairs(entries, codes);
+    else
+        codes[0] = vec_gather(entries);
+}
+
+/* Makes the compiler load indices, which is cheaper than taking them out of a vector. */
+CPU_INLINE const vec_bits *from_memory(const vec_bits *indices)
+{
+    __asm__("" : "+r"(indices) : : "memory");
+    return indices;
 }
 
 /* Each byte holds seven signs, and gains the eighth that makes the number of negatives even. */
@@ -58,26 +70,48 @@ CPU_INLINE vec_bits spread_signs(vec_bits word)
     return complete_signs(halves + (halves & 0x3f803f80));
 }
 
-/* Each byte's low `width` bits, from bit `from`, are a factor f, and become 2 f + 1. */
+/* In each byte, `width` bits from bit `from` are a factor f, and become 2 f + 1. */
 CPU_INLINE vec_bits odd_factors(vec_bits words, int from, int width)
 {
     return move_bits(words, from, 1, (2u << width) - 2) | EACH_BYTE;
 }
 
-/* The group's codes are magnitudes, and bit i of `signs` negates column i. */
-CPU_INLINE void take_magnitudes(group_sink *sink, code_kind kind, lane_group *group, vec_bits signs,
-                                size_t stored_bits)
+/* The grid holds magnitudes, and bit i of `signs` negates column i. A lone input takes the signs
+ * instead, word by word, which needs no bias and gives the arithmetic units work between loads. */
+CPU_INLINE void take_magnitudes(group_sink *sink, grid_shape grid, lane_group *group,
+                                const vec_bits *indices, vec_bits signs, size_t stored_bits)
 {
+    const code_kind kind = grid.largest < 32 ? CODES_6BIT_PLUS : CODES_7BIT_PLUS;
+    const int steps = vec_partial_steps(grid.largest) < 4 ? 2 : 4;
+    vec_bits partial = {0};
+    vec_int dot = {0};
+    indices = from_memory(indices);
     CPU_UNROLL
     for (int word = 0; word < 8; word++) {
-        const vec_bits values =
-            vec_negate_bytes(group->codes[word], bit_for_each_byte(signs, word));
-        group->codes[word] = (vec_bits)((vec_bytes)values + (int8_t)zero_code(kind));
+        vec_bits *codes = &group->codes[word];
+        if (word % grid.words == 0)
+            look_up(grid, indices, word / grid.words, codes);
+        const vec_bits flags = bit_for_each_byte(signs, word);
+        if (sink->to_panel) {
+            *codes =
+                (vec_bits)((vec_bytes)vec_negate_bytes(*codes, flags) + (int8_t)zero_code(kind));
+            VEC_HOLD(*codes);
+            continue;
+        }
+        const vec_bits inputs =
+            vec_negate_bytes(vec_splat_word(sink->input->values + 4 * word), flags);
+        partial = word % steps ? vec_dot4(partial, *codes, inputs) : vec_first_dot4(*codes, inputs);
+        if (word % steps == steps - 1)
+            dot += vec_total_times(partial, group->multiplier[word / 4]);
+        VEC_HOLD(dot);
     }
-    sink_take(sink, kind, group, stored_bits);
+    if (sink->to_panel)
+        sink_take(sink, kind, group, stored_bits);
+    else
+        sink_take_dot(sink, dot, group->scale, stored_bits);
 }
 
-/* `count` words from `at`, a multiple of four. */
+/* Words from byte `at`; `count` is a multiple of four. */
 CPU_INLINE void load_words(const group_sink *sink, const uint8_t *block, size_t at, size_t count,
                            vec_bits *words)
 {
@@ -104,19 +138,18 @@ CPU_INLINE void spread_iq3_s(const uint8_t *block, group_sink *sink)
     lane_group group;
     group.scale = load_scale(sink, block, 0);
     vec_bits low[16], ninth_bits[2], signs[8], factors = load_word(sink, block, 106);
-    four_indices indices[16];
+    vec_bits indices[8][4];
     load_words(sink, block, 2, 16, low);
     load_8_bytes(sink, block, 66, ninth_bits);
     load_words(sink, block, 74, 8, signs);
     ROLLED
     for (int i = 0; i < 16; i++)
-        join_indices(low[i], ninth_bits[i / 8] >> i % 8 * 4, 1, 1, &indices[i]);
+        join_indices(low[i], ninth_bits[i / 8] >> i % 8 * 4, 1, 1, indices[i / 2] + i % 2 * 2);
     ROLLED
     for (size_t g = 0; g < 8; g++, factors >>= 4) {
         set_one_multiplier(&group, factors << 28);
-        look_up(grid_iq3_s, 1, &indices[2 * g], true, group.codes);
-        look_up(grid_iq3_s, 1, &indices[2 * g + 1], true, group.codes + 4);
-        take_magnitudes(sink, CODES_6BIT_PLUS, &group, signs[g], 110);
+        take_magnitudes(sink, (grid_shape){grid_iq3_s, 1, true, 15}, &group, indices[g], signs[g],
+                        110);
     }
 }
 
@@ -130,9 +163,8 @@ CPU_INLINE void spread_lattice(const uint8_t *block, group_sink *sink, size_t at
     ROLLED
     for (size_t g = 0; g < 8; g++) {
         set_one_multiplier(&group, words[16 + g]);
-        look_up(grid_iq3_xxs, 1, (const four_indices *)&words[2 * g], false, group.codes);
-        look_up(grid_iq3_xxs, 1, (const four_indices *)&words[2 * g + 1], false, group.codes + 4);
-        take_magnitudes(sink, CODES_7BIT_PLUS, &group, spread_signs(words[16 + g]), 98);
+        take_magnitudes(sink, (grid_shape){grid_iq3_xxs, 1, false, 62}, &group, &words[2 * g],
+                        spread_signs(words[16 + g]), 98);
     }
 }
 
@@ -151,16 +183,16 @@ CPU_INLINE void spread_iq2_s(const uint8_t *block, group_sink *sink)
     lane_group group;
     group.scale = load_scale(sink, block, 0) / 8;
     vec_bits words[20]; /* 8 of indices, 8 of signs, 2 of top bits and 2 of factors */
-    four_indices indices[8];
+    vec_bits indices[8][2];
     load_words(sink, block, 2, 20, words);
     ROLLED
     for (int g = 0; g < 8; g++)
-        join_indices(words[g], words[16 + g / 4] >> g % 4 * 8, 2, 2, &indices[g]);
+        join_indices(words[g], words[16 + g / 4] >> g % 4 * 8, 2, 2, indices[g]);
     ROLLED
     for (size_t g = 0; g < 8; g++) {
         set_two_multipliers(&group, words[18 + g / 4] >> g % 4 * 8);
-        look_up(grid_iq2_s, 2, &indices[g], true, group.codes);
-        take_magnitudes(sink, CODES_7BIT_PLUS, &group, words[8 + g], 82);
+        take_magnitudes(sink, (grid_shape){grid_iq2_s, 2, true, 43}, &group, indices[g],
+                        words[8 + g], 82);
     }
 }
 
@@ -169,22 +201,22 @@ CPU_INLINE void spread_iq2_xs(const uint8_t *block, group_sink *sink)
     lane_group group;
     group.scale = load_scale(sink, block, 0) / 8;
     vec_bits words[16], factors[2], signs[8];
-    four_indices indices[8];
+    vec_bits indices[8][2];
     load_words(sink, block, 2, 16, words);
     load_8_bytes(sink, block, 66, factors);
     ROLLED
     for (size_t g = 0; g < 8; g++) {
         const vec_bits even = (words[2 * g] & 0xffff) | words[2 * g + 1] << 16;
         const vec_bits odd = words[2 * g] >> 16 | (words[2 * g + 1] & 0xffff0000);
-        indices[g].words[0] = even & 0x01ff01ff;
-        indices[g].words[1] = odd & 0x01ff01ff;
+        indices[g][0] = even & 0x01ff01ff;
+        indices[g][1] = odd & 0x01ff01ff;
         signs[g] = complete_signs((even >> 9 & 0x007f007f) | (odd >> 1 & 0x7f007f00));
     }
     ROLLED
     for (size_t g = 0; g < 8; g++) {
         set_two_multipliers(&group, factors[g / 4] >> g % 4 * 8);
-        look_up(grid_iq2_xs, 2, &indices[g], true, group.codes);
-        take_magnitudes(sink, CODES_7BIT_PLUS, &group, signs[g], 74);
+        take_magnitudes(sink, (grid_shape){grid_iq2_xs, 2, true, 43}, &group, indices[g], signs[g],
+                        74);
     }
 }
 
@@ -197,20 +229,26 @@ CPU_INLINE void spread_iq2_xxs(const uint8_t *block, group_sink *sink)
     ROLLED
     for (size_t g = 0; g < 8; g++) {
         set_one_multiplier(&group, words[2 * g + 1]);
-        look_up(grid_iq2_xxs, 2, (const four_indices *)&words[2 * g], false, group.codes);
-        take_magnitudes(sink, CODES_7BIT_PLUS, &group, spread_signs(words[2 * g + 1]), 66);
+        take_magnitudes(sink, (grid_shape){grid_iq2_xxs, 2, false, 43}, &group, &words[2 * g],
+                        spread_signs(words[2 * g + 1]), 66);
     }
 }
 
 /* The group's codes are 0, 1 or 2. Each byte of `down` is 1 if its run moves down, and else 0. */
-CPU_INLINE void take_ternary(group_sink *sink, lane_group *group, vec_bits down, bool each_run,
-                             size_t stored_bits)
+CPU_INLINE void take_ternary(group_sink *sink, lane_group *group, const vec_bits *indices,
+                             vec_bits down, bool each_run, size_t stored_bits)
 {
     const vec_bits starts = (32 - 7) * EACH_BYTE - 2 * down;
+    indices = from_memory(indices);
     CPU_UNROLL
-    for (uint32_t word = 0; word < 8; word++)
+    for (uint32_t word = 0; word < 8; word++) {
+        if (word % 2 == 0)
+            look_up((grid_shape){grid_iq1, 2, true, 2}, indices, (int)word / 2,
+                    &group->codes[word]);
         group->codes[word] =
             (group->codes[word] << 3) + pick_bytes(starts, each_run ? word / 2 * EACH_BYTE : 0);
+        VEC_HOLD(group->codes[word]);
+    }
     sink_take(sink, CODES_6BIT_PLUS, group, stored_bits);
 }
 
@@ -219,17 +257,16 @@ CPU_INLINE void spread_iq1_s(const uint8_t *block, group_sink *sink)
     lane_group group;
     group.scale = load_scale(sink, block, 0) / 8;
     vec_bits words[12];
-    four_indices indices[8];
+    vec_bits indices[8][2];
     load_words(sink, block, 2, 12, words);
     ROLLED
     for (int g = 0; g < 8; g++)
-        join_indices(words[g], words[8 + g / 2] >> g % 2 * 16, 3, 3, &indices[g]);
+        join_indices(words[g], words[8 + g / 2] >> g % 2 * 16, 3, 3, indices[g]);
     ROLLED
     for (size_t g = 0; g < 8; g++) {
         const vec_bits bits = words[8 + g / 2] >> g % 2 * 16;
         group.multiplier[0] = group.multiplier[1] = byte_as_multiplier(odd_factors(bits, 4, 3), 1);
-        look_up(grid_iq1, 2, &indices[g], true, group.codes);
-        take_ternary(sink, &group, bits >> 15 & 1, false, 50);
+        take_ternary(sink, &group, indices[g], bits >> 15 & 1, false, 50);
     }
 }
 
@@ -237,21 +274,20 @@ CPU_INLINE void spread_iq1_m(const uint8_t *block, group_sink *sink)
 {
     lane_group group;
     vec_bits words[12], factors[2];
-    four_indices indices[8];
+    vec_bits indices[8][2];
     load_words(sink, block, 0, 12, words);
     load_8_bytes(sink, block, 48, factors);
     const vec_bits nibbles = (factors[0] >> 12 & 0x000f000f) | (factors[1] >> 4 & 0x0f000f00);
     group.scale = vec_from_halves((nibbles | nibbles >> 12) & 0xffff) / 8;
     ROLLED
     for (int g = 0; g < 8; g++)
-        join_indices(words[g], words[8 + g / 2] >> g % 2 * 16, 3, 4, &indices[g]);
+        join_indices(words[g], words[8 + g / 2] >> g % 2 * 16, 3, 4, indices[g]);
     ROLLED
     for (size_t g = 0; g < 8; g++) {
         const vec_bits two = factors[g / 4] >> (g / 2 % 2 * 16 + g % 2 * 6);
         const vec_bits apart = pick_bytes(words[8 + g / 2] >> g % 2 * 16, 0x80018000);
         group.multiplier[0] = byte_as_multiplier(odd_factors(two, 0, 3), 0);
         group.multiplier[1] = byte_as_multiplier(odd_factors(two, 3, 3), 0);
-        look_up(grid_iq1, 2, &indices[g], true, group.codes);
-        take_ternary(sink, &group, move_bits(apart | apart << 4, 3, 0, 1), true, 56);
+        take_ternary(sink, &group, indices[g], move_bits(apart | apart << 4, 3, 0, 1), true, 56);
     }
 }
