@@ -66,3 +66,8 @@ endif()
 
 add_executable(bench_kernels EXCLUDE_FROM_ALL bench/kernels.c)
 target_link_libraries(bench_kernels PRIVATE weir_static)
+add_executable(bench_replay EXCLUDE_FROM_ALL bench/replay.c)
+target_link_libraries(bench_replay PRIVATE weir_static)
+add_executable(bench_limits EXCLUDE_FROM_ALL bench/limits.c)
+target_compile_options(bench_limits PRIVATE -O2) # its loops must stay in registers in any build
+target_link_libraries(bench_limits PRIVATE Threads::Threads)
