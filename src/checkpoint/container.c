@@ -84,6 +84,36 @@ weir_status container_add_stamps(checkpoint *source, const json_object *metadata
     return status;
 }
 
+static file_path shard_name(size_t number)
+{
+    file_path name;
+    snprintf(name.text, sizeof name.text, "out-%05zu.safetensors", number);
+    return name;
+}
+
+bool container_is_in(const char *folder)
+{
+    return file_exists(file_join(folder, shard_name(0).text).text);
+}
+
+/* Nothing says how many shards there are, so the first number that is absent is named. */
+container_advice container_remedy(const checkpoint *source, bool of_indexer)
+{
+    container_advice advice = {"download the whole model again"};
+    if (source->kind != CHECKPOINT_SAFETENSORS ||
+        strncmp(file_base_name(source->files->path), "out-", 4) != 0)
+        return advice;
+    size_t absent = 0;
+    while (file_exists(file_join(source->path, shard_name(absent).text).text))
+        absent++;
+    if (of_indexer)
+        return (container_advice){
+            "the indexer is incomplete, so finish downloading the out-idx files, or remove them"};
+    snprintf(advice.text, sizeof advice.text,
+             "the shards stop short of %.40s, so resume the download", shard_name(absent).text);
+    return advice;
+}
+
 bool container_holds(const checkpoint_tensor *tensor)
 {
     return strcmp(tensor->type_name, "U8") == 0;

@@ -10,6 +10,16 @@
 weir_status container_add_stamps(checkpoint *source, const json_object *metadata, const char *path,
                                  weir_error *why);
 
+/* Whether a folder has a container's files, whatever index lies beside them. */
+bool container_is_in(const char *folder);
+
+typedef struct {
+    char text[160];
+} container_advice;
+
+/* What to do about a tensor that the files lack, in a container or any other checkpoint. */
+container_advice container_remedy(const checkpoint *source, bool of_indexer);
+
 bool container_holds(const checkpoint_tensor *tensor);
 
 typedef struct {

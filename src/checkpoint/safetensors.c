@@ -135,8 +135,9 @@ static weir_status add_files(checkpoint *source, weir_error *why)
     /* transformers also takes the single file first, whatever else is there. */
     if (file_exists(file_join(source->path, "model.safetensors").text))
         return add_file(source, "model.safetensors", why);
-    json_object *index;
-    STATUS_TRY(checkpoint_read_json(source, "model.safetensors.index.json", &index, why));
+    json_object *index = NULL;
+    if (!container_is_in(source->path)) /* where an index would be its source's */
+        STATUS_TRY(checkpoint_read_json(source, "model.safetensors.index.json", &index, why));
     const weir_status status =
         index ? add_indexed_files(source, index, why)
               : reader_list_folder(source->path, suffix, add_listed_file, source, why);

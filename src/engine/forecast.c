@@ -14,7 +14,8 @@ static void count_matrix(format_total *totals, const store_matrix *matrix, size_
     if (!matrix->format)
         return;
     totals[matrix->format->id].kind = matrix->format;
-    totals[matrix->format->id].bytes += copies * matrix->extent.bytes;
+    totals[matrix->format->id].bytes +=
+        copies * (matrix->extent.bytes + matrix->scale_extent.bytes);
 }
 
 static int larger_first(const void *a, const void *b)
@@ -33,15 +34,15 @@ static void list_formats(const model_decoder *decoder, weir_forecast *out)
         const store_matrix *matrix = &decoder->items[i].source;
         tied |=
             matrix->extent.file == embedding->file && matrix->extent.offset == embedding->offset;
-        count_matrix(totals, matrix, 1);
+        const bool is_plane = i > 0 && decoder->items[i - 1].source.scales.format;
+        count_matrix(totals, matrix,
+                     !is_plane); /* which follows its matrix, and counts as its format */
     }
     count_matrix(totals, &decoder->embedding, !tied);
     for (size_t i = 0; i < decoder->spec.n_layers; i++) {
         const store_layer *layer = &decoder->routed[i];
-        for (size_t part = 0; layer->n_experts && part < EXPERT_PARTS; part++) {
-            const store_matrix matrix = store_expert_part(layer->experts, part);
-            count_matrix(totals, &matrix, layer->n_experts);
-        }
+        for (size_t m = 0; layer->n_experts && m < EXPERT_MATRICES; m++)
+            count_matrix(totals, &layer->experts->matrices[m], layer->n_experts);
     }
     qsort(totals, FORMAT_COUNT, sizeof *totals, larger_first);
     for (size_t i = 0; i < size_min(FORMAT_COUNT, COUNT_OF(out->formats) - 1); i++) {

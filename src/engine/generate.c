@@ -94,7 +94,8 @@ static weir_status advance(generator *g, weir_error *why)
 
 static weir_status write_reply(generator *g, weir_finish *finish, weir_error *why)
 {
-    const size_t context = g->sequence->model->decoder->plan.context;
+    const weir_model *model = g->sequence->model;
+    const size_t context = model->decoder->plan.context;
     const size_t most = g->settings.max_tokens < 0 ? SIZE_MAX : (size_t)g->settings.max_tokens;
     *finish = WEIR_FINISH_LENGTH;
     while (most > 0) {
@@ -105,9 +106,12 @@ static weir_status write_reply(generator *g, weir_finish *finish, weir_error *wh
         }
         follow_thinking(g, g->sampled);
         show_token(g, g->sampled);
-        if (g->stream.stopped || g->stream.cancelled || g->n_tokens - g->n_prompt == most ||
-            g->n_tokens >= context)
+        if (g->stream.stopped || g->stream.cancelled || g->n_tokens - g->n_prompt == most)
             break;
+        if (g->n_tokens >=
+            context) /* which may have been planned to end where the model is exact */
+            return model->context_is_planned ? engine_check_exact(model, g->n_tokens + 1, why)
+                                             : WEIR_OK;
         STATUS_TRY(advance(g, why));
     }
     return WEIR_OK;

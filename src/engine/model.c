@@ -133,6 +133,8 @@ static weir_status make_plan(weir_model *model, const weir_options *options, siz
         .cache_limit = options->expert_cache_bytes,
     };
     decoder_cost(model->decoder, model->device, n_threads, &input);
+    if (model->exact_positions)
+        input.trained_context = size_min(input.trained_context, model->exact_positions);
     model->costs = input;
     STATUS_TRY(plan_make(&input, &model->decoder->plan, why));
     model->context_is_planned = options->context == 0;

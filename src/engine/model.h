@@ -57,6 +57,9 @@ weir_status engine_prepare(const char *path, const weir_options *options, const 
 
 void engine_pass_on_warnings(weir_model *model);
 
+/* Refuses a total length past exact_positions. */
+weir_status engine_check_exact(const weir_model *model, size_t total, weir_error *why);
+
 /* Refuses tokens outside the vocabulary, and a total length past the context. */
 weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, size_t n_tokens,
                                 size_t total, weir_error *why);

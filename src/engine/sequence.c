@@ -37,15 +37,15 @@ size_t weir_sequence_rewind(weir_sequence *sequence, size_t length)
     return sequence->state->length;
 }
 
-static weir_status check_exact(const weir_model *model, size_t total, weir_error *why)
+weir_status engine_check_exact(const weir_model *model, size_t total, weir_error *why)
 {
     if (!model->exact_positions || total <= model->exact_positions)
         return WEIR_OK;
     return status_fail(
         why, WEIR_CONTEXT_FULL,
-        "%s: these files lack the model's indexer, so they are exact for %zu tokens, "
-        "not %zu; add --dense-attention to go on by attending to every position",
-        model->source->path, model->exact_positions, total);
+        "%s: these files lack the model's indexer, so they are exact for %zu tokens, not %zu; "
+        "keep to --context %zu, or add --dense-attention to attend to every position",
+        model->source->path, model->exact_positions, total, model->exact_positions);
 }
 
 weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, size_t n_tokens,
@@ -53,7 +53,7 @@ weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, 
 {
     const model_spec *spec = &model->decoder->spec;
     const size_t context = model->decoder->plan.context;
-    STATUS_TRY(check_exact(model, total, why));
+    STATUS_TRY(engine_check_exact(model, total, why));
     if (total > context && model->context_is_planned && context < spec->trained_context)
         return status_fail(why, WEIR_CONTEXT_FULL,
                            "the prompt has %zu tokens, but the memory ceiling leaves a context of "
@@ -142,7 +142,7 @@ static size_t choose_rows(const weir_sequence *sequence, size_t n_left)
 weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work, weir_error *why)
 {
     weir_model *model = sequence->model;
-    STATUS_TRY(check_exact(sequence->model, sequence->state->length + work->n_tokens, why));
+    STATUS_TRY(engine_check_exact(sequence->model, sequence->state->length + work->n_tokens, why));
     weir_status status = WEIR_OK;
     for (chunk part = {work, model, 0, 0}; status == WEIR_OK && part.first < work->n_tokens;
          part.first += part.count) {

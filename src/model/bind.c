@@ -85,7 +85,7 @@ static void bind_latent(binder *b, const layer_spec *layer, layer_weights *weigh
                 spec->query_rank ? spec->query_rank : hidden, false, &weights->q);
     bind_matrix(b, TENSOR_LATENT, rank + shape->rotary_dim, hidden, false, &own->down);
     bind_vector(b, TENSOR_LATENT_NORM, rank, &own->norm);
-    if (binder_find(b, TENSOR_LATENT_K)) {
+    if (binder_find(b, TENSOR_LATENT_K) && !binder_find(b, TENSOR_LATENT_KV)) {
         bind_matrix(b, TENSOR_LATENT_K, n_heads * rank, shape->plain_dim, false, &own->keys);
         bind_matrix(b, TENSOR_LATENT_V, n_heads * shape->value_dim, rank, false, &own->values);
     } else {

@@ -190,9 +190,10 @@ resident_item binder_locate(binder *b, tensor_role role, bool bias, size_t rows,
     const checkpoint *source = b->decoder->source;
     const match found = look_up(b, role, bias);
     if (!found.tensor) {
-        b->status = status_fail(
-            b->why, WEIR_BAD_FILE, "%s: tensor %s is missing; download the whole model again",
-            source->path, found.entry ? expand_name(b, found.entry->name, bias).text : "?");
+        const bool of_indexer = role >= TENSOR_INDEX_Q && role <= TENSOR_INDEX_WEIGHTS;
+        b->status = status_fail(b->why, WEIR_BAD_FILE, "%s: tensor %s is missing; %s", source->path,
+                                found.entry ? expand_name(b, found.entry->name, bias).text : "?",
+                                container_remedy(source, of_indexer).text);
         return (resident_item){0};
     }
     const tensor_view view = found.entry->view;

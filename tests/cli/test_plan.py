@@ -50,8 +50,8 @@ def test_bytes_are_the_files_own(weir_json, name):
     assert plan["routed_bytes"] == routed
     assert plan["resident_bytes"] == plan["resident_bytes_per_token"] == resident_bytes(tensors)
     formats = Counter()
-    for kind, _, size in tensors.values():
-        formats[kind] += size
+    for tensor, (_, _, size) in tensors.items():
+        formats[tensors[tensor.removesuffix("_scale_inv")][0]] += size
     assert [(f["name"], f["bytes"]) for f in plan["formats"]] == formats.most_common()
 
 

@@ -150,6 +150,38 @@ def test_a_wrong_stamp_is_refused(weir, tmp_path, name, stamp):
     assert stamp in message
 
 
+def test_a_half_finished_download_says_what_to_fetch(weir, tmp_path):
+    config, weights = int4_model()
+    tensors = colibri.stored(weights)
+    for lost, advice in (
+        ("layers.0.self_attn.indexer.wk", "out-idx"),
+        ("lm_head", "short of out-0000"),
+    ):
+        kept = {name: tensor for name, tensor in tensors.items() if lost not in name}
+        assert advice in refusal(weir, colibri.write_container(tmp_path / lost, config, kept))
+
+
+def test_the_sources_index_is_passed_over(weir, tmp_path):
+    config, weights = int4_model()
+    folder = colibri.write_container(tmp_path / "coded", config, colibri.stored(weights))
+    expected = f32_logits(weir, folder, IDS, tmp_path)
+    index = {"weight_map": {"lm_head.weight": "model-00001-of-00141.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    np.testing.assert_array_equal(f32_logits(weir, folder, IDS, tmp_path), expected)
+
+
+def test_a_reply_that_reaches_the_top_k_without_an_indexer(weir, tmp_path):
+    config, weights = int4_model()
+    tensors = {name: t for name, t in colibri.stored(weights).items() if "indexer" not in name}
+    folder = colibri.write_container(tmp_path / "coded", config, tensors)
+    command = ["run", folder, "--ids", "-", "-n", 30, "--ignore-eos", "--temperature", 0, "--json"]
+    cut = weir(*command, stdin="[1, 2]", status=1)
+    assert "--dense-attention" in cut.stderr
+    whole = json.loads(weir(*command, "--dense-attention", stdin="[1, 2]").stdout)["ids"]
+    assert len(whole) == 30
+    assert json.loads(cut.stdout)["ids"] == whole[: config["index_topk"] - 2]
+
+
 def test_entropy_coding_is_refused_by_name(weir, tmp_path):
     config, weights = int4_model()
     tensors = colibri.stored(weights) | {EXPERT: ("U8", [30_001], bytes(30_001))}

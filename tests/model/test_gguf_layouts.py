@@ -101,3 +101,29 @@ def test_ollamas_qwen35(weir, tmp_path):
     for extra in ("v.blk.0.attn_q.weight", "mtp.norm.weight"):
         tensors[extra] = tensors["output_norm.weight"]
     assert_close(*run_edited(weir, tmp_path, "qwen35", keys, tensors))
+
+
+def test_old_kimi_without_the_betas_of_yarn(weir, tmp_path):
+    keys, tensors = read_gguf("kimi-k2-moe")
+    del keys["deepseek2.rope.scaling.yarn_beta_fast"], keys["deepseek2.rope.scaling.yarn_beta_slow"]
+    assert_close(*run_edited(weir, tmp_path, "kimi-k2-moe", keys, tensors))
+
+
+def test_ik_llamas_deepseek_with_kv_b_both_whole_and_split(weir, tmp_path):
+    keys, tensors = read_gguf("deepseek-v3-moe")
+    kind = gguf.GGMLQuantizationType.F32
+    for layer in range(keys["deepseek2.block_count"][0]):
+        names = [f"blk.{layer}.attn_{part}_b.weight" for part in ("k", "v", "kv")]
+        k_b, v_b = (gguf.dequantize(*tensors[name]) for name in names[:2])
+        parts = k_b, v_b, np.concatenate([k_b.swapaxes(1, 2), v_b], axis=1)
+        tensors |= {
+            n: (p.reshape(-1, p.shape[-1]), kind) for n, p in zip(names, parts, strict=True)
+        }
+    assert_close(*run_edited(weir, tmp_path, "deepseek-v3-moe", keys, tensors))
+
+
+def test_deepseek_v2_is_refused_as_another_model(weir, tmp_path):
+    keys, tensors = read_gguf("deepseek-v3-moe")
+    del keys["deepseek2.expert_gating_func"], tensors["blk.1.exp_probs_b.bias"]
+    with pytest.raises(AssertionError, match="DeepSeek-V2"):
+        run_edited(weir, tmp_path, "deepseek-v3-moe", keys, tensors)

@@ -1,6 +1,7 @@
 /* DeepSeek-V3 and the models of its shape, Kimi-K2 and GLM-4.7-Flash among them: latent attention,
  * dense first layers, then a sigmoid router beside a shared expert. V3.2 adds an indexer. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/maths.h"
@@ -94,6 +95,11 @@ static void describe_attention(model_config *config, model_spec *spec)
         rope->score_magnitude = (float)(tenth * maths_log(rope->factor) + 1);
         rope->magnitude = 1;
     }
+    /* Converters before late 2025 left the betas out. Kimi-K2, known by its base, has 1 for both.
+     */
+    if (config_is_gguf(config) && rope->theta == 50000 &&
+        !config_value(config, KEY(NULL, "rope.scaling.yarn_beta_fast")))
+        rope->beta_fast = 1;
     spec->attention_scale = (float)((double)rope->score_magnitude * rope->score_magnitude /
                                     sqrt((double)(spec->latent.plain_dim + rope->dim)));
     if (rope->share != 1)
@@ -122,11 +128,15 @@ static void read_groups(model_config *config, const model_spec *spec, layer_spec
     layer->router.n_chosen_groups = n_used;
 }
 
-static void refuse_other_routers(model_config *config)
+static void refuse_other_routers(model_config *config, const model_spec *spec)
 {
-    enum { GGUF_SIGMOID = 2 };
+    /* Where GGUF does not say, only the sigmoid router has a bias. */
+    enum { GGUF_SOFTMAX = 1, GGUF_SIGMOID = 2 };
+    char bias[64];
+    snprintf(bias, sizeof bias, "blk.%zu.exp_probs_b.bias", spec->n_layers - 1);
+    const size_t implied = checkpoint_find(config->source, bias) ? GGUF_SIGMOID : GGUF_SOFTMAX;
     const config_key scoring = KEY("scoring_func", "expert_gating_func");
-    if (config_is_gguf(config) ? config_count(config, scoring, GGUF_SIGMOID, 16) != GGUF_SIGMOID
+    if (config_is_gguf(config) ? config_count(config, scoring, implied, 16) != GGUF_SIGMOID
                                : strcmp(config_text(config, scoring, "sigmoid"), "sigmoid") != 0)
         config_refuse(config, scoring, "a sigmoid router; DeepSeek-V2's is another model");
     if (strcmp(config_text(config, KEY("topk_method", NULL), "noaux_tc"), "noaux_tc") != 0)
@@ -179,13 +189,28 @@ void deepseek_describe(model_config *config, standard_defaults defaults, model_s
     standard_describe_stack(config, defaults, spec);
     spec->names[0] = config_is_gguf(config) ? gguf_names : safetensors_names;
     skip_mtp_head(config, spec);
+    if (checkpoint_find(config->source, "blk.0.attn_kv_b.weight")) { /* ik_llama.cpp writes all */
+        standard_skip(spec, "copies of the key weights", ".attn_k_b.");
+        standard_skip(spec, "copies of the value weights", ".attn_v_b.");
+    }
     describe_attention(config, spec);
-    refuse_other_routers(config);
+    refuse_other_routers(config, spec);
     for (size_t i = 0; i < spec->n_layers; i++) {
         spec->layers[i].mixer = MIXER_LATENT;
         if (!is_dense(config, i))
             route(config, spec, &spec->layers[i]);
     }
+}
+
+/* The MTP head's own does not count. */
+static bool has_any_indexer(const checkpoint *source, const model_spec *spec)
+{
+    for (const checkpoint_tensor *tensor = source->tensors;
+         tensor < source->tensors + source->n_tensors; tensor++)
+        if (strstr(tensor->name, ".indexer.") &&
+            strtoul(tensor->name + strcspn(tensor->name, "0123456789"), NULL, 10) < spec->n_layers)
+            return true;
+    return false;
 }
 
 void deepseek_add_indexer(model_config *config, model_spec *spec)
@@ -202,8 +227,7 @@ void deepseek_add_indexer(model_config *config, model_spec *spec)
     if (!spec->query_rank)
         config_refuse(config, KEY("q_lora_rank", "attention.q_lora_rank"),
                       "a rank, for the indexer");
-    if (!checkpoint_find(config->source, "model.layers.0.self_attn.indexer.wk.weight") &&
-        !checkpoint_find(config->source, "blk.0.indexer.attn_k.weight")) {
+    if (!has_any_indexer(config->source, spec)) {
         spec->unindexed_positions = shape.top_k;
         return;
     }

@@ -142,8 +142,12 @@ static void read_scale_block(model_config *config, model_spec *spec)
         valid = side > 0 && side <= SPEC_MAX_WIDTH && side % NUMERICS_BLOCK == 0;
         *sides[i] = valid ? (size_t)side : 128;
     }
-    if (section && !valid)
+    if (strcmp(json_text(section, "quant_method", "fp8"), "fp8") != 0) {
+        config->object = section;
+        config_refuse(config, KEY("quant_method", NULL), FORMATS_READ);
+    } else if (section && !valid) {
         config_refuse(config, key, FORMATS_READ);
+    }
     config->object = inner;
 }
 
