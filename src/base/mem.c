@@ -106,6 +106,27 @@ void *mem_alloc_spare_pages(mem_budget *budget, size_t bytes)
     return allocate(budget, bytes, MEM_PAGE);
 }
 
+bool mem_alloc_spare_run(mem_budget *budget, size_t bytes, size_t count, void **blocks)
+{
+    const size_t each = mem_cost(bytes);
+    if (!charge(budget, count * each, false))
+        return false;
+    char *run = HEAP_ONLY ? NULL : map_zeroed(count * each);
+    for (size_t i = 0; i < count; i++) {
+        char *start = HEAP_ONLY ? heap_zeroed(each, MEM_PAGE) : run ? run + i * each : NULL;
+        if (!start) {
+            budget->used -= (count - i) * each;
+            while (i-- > 0)
+                mem_free(blocks[i]);
+            return false;
+        }
+        block_header *block = (block_header *)(start + MEM_PAGE);
+        block[-1] = (block_header){budget, start, each, !HEAP_ONLY};
+        blocks[i] = block;
+    }
+    return true;
+}
+
 void *mem_grow(mem_budget *budget, void *array, size_t *capacity, size_t needed, size_t size)
 {
     if (array && needed <= *capacity)

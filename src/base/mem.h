@@ -24,6 +24,10 @@ void *mem_alloc(mem_budget *budget, size_t count, size_t size);
  * reclaimed to make room for it. */
 void *mem_alloc_spare_pages(mem_budget *budget, size_t bytes);
 
+/* Several of those, or none. They lie side by side so that huge pages can span them, which makes
+ * direct reads into them much faster. Each is freed on its own. */
+bool mem_alloc_spare_run(mem_budget *budget, size_t bytes, size_t count, void **blocks);
+
 /* Makes room for `needed` elements in a growing array, which may start as NULL. Returns the
  * array's new address, or NULL, and then the old one and *capacity still hold. */
 void *mem_grow(mem_budget *budget, void *array, size_t *capacity, size_t needed, size_t size);

@@ -10,7 +10,8 @@
 #include "base/system.h"
 
 enum { SPINS_BEFORE_YIELD = 512 };
-#define SECONDS_BEFORE_SLEEP 0.005
+/* Longer than any gap between ops. Through a wait for the disk, spinning slows the reading. */
+#define SECONDS_BEFORE_SLEEP 0.0003
 
 typedef struct {
     thread_team *team;

@@ -1,4 +1,4 @@
-/* The compute threads. They spin between jobs, and sleep only after milliseconds without one. */
+/* The compute threads. They spin between jobs, and sleep only after a while without one. */
 #pragma once
 
 #include "base/mem.h"

@@ -4,12 +4,14 @@
 #include "store/fetcher.h"
 #include "store/heat.h"
 
+#define RUN_BYTES (32 * MIB) /* of slots that are made together */
+enum { MOST_IN_RUN = 64 };
 enum { HELD_SHARE = 8 }; /* guesses may take one in this many of a pool's slots */
 
 typedef struct {
     size_t slot_bytes, n_experts;
     cache_slot *slots; /* [quota] */
-    size_t quota, n_made, n_held;
+    size_t quota, n_made, n_filled, n_held;
 } slot_pool;
 
 struct store_cache {
@@ -49,8 +51,10 @@ static slot_pool *pool_for(const store_cache *cache, size_t id)
 
 static void empty_slot(store_cache *cache, cache_slot *slot)
 {
-    if (slot->expert != CACHE_NO_EXPERT)
-        cache->slot_of[slot->expert] = NULL;
+    if (slot->expert == CACHE_NO_EXPERT)
+        return;
+    pool_for(cache, (size_t)slot->expert)->n_filled -= !slot->is_read_buffer;
+    cache->slot_of[slot->expert] = NULL;
     slot->expert = CACHE_NO_EXPERT;
 }
 
@@ -66,29 +70,38 @@ static void unmake_slot(store_cache *cache, slot_pool *pool, cache_slot *slot)
     *slot = (cache_slot){0};
 }
 
-static cache_slot *make_slot(store_cache *cache, slot_pool *pool)
+/* Returns whether it made any. */
+static bool make_slots(store_cache *cache, slot_pool *pool, size_t count)
 {
     backend *device = cache->options.device;
-    uint8_t *host = mem_alloc_spare_pages(cache->options.budget, pool->slot_bytes);
-    backend_buffer *buffer = host ? device->ops->pin(device, host, pool->slot_bytes) : NULL;
-    if (!buffer) {
-        mem_free(host);
-        return NULL;
-    }
+    const size_t before = pool->n_made;
+    void *hosts[MOST_IN_RUN];
+    if (!count || !mem_alloc_spare_run(cache->options.budget, pool->slot_bytes, count, hosts))
+        return false;
     cache_slot *slot = pool->slots;
-    while (slot->host)
-        slot++;
-    *slot = (cache_slot){host, buffer, CACHE_NO_EXPERT, .is_read_buffer = pool == &cache->buffers};
-    cache->bytes_made += slot->is_read_buffer ? 0 : mem_cost(pool->slot_bytes);
-    pool->n_made++;
-    return slot;
+    for (size_t i = 0; i < count; i++) {
+        backend_buffer *buffer = device->ops->pin(device, hosts[i], pool->slot_bytes);
+        if (!buffer) {
+            mem_free(hosts[i]);
+            continue;
+        }
+        while (slot->host)
+            slot++;
+        *slot = (cache_slot){hosts[i], buffer, CACHE_NO_EXPERT,
+                             .is_read_buffer = pool == &cache->buffers};
+        cache->bytes_made += slot->is_read_buffer ? 0 : mem_cost(pool->slot_bytes);
+        pool->n_made++;
+    }
+    return pool->n_made > before;
 }
 
-static bool may_grow(const store_cache *cache, const slot_pool *pool)
+/* How many more slots the pool may make now. */
+static size_t room_to_grow(const store_cache *cache, const slot_pool *pool)
 {
-    const size_t cost = mem_cost(pool->slot_bytes);
-    return pool->n_made < pool->quota && cache->bytes_made + cost <= cache->allowance &&
-           cost <= mem_available(cache->options.budget);
+    const size_t allowed = cache->allowance - size_min(cache->allowance, cache->bytes_made);
+    return size_min(pool->quota - pool->n_made,
+                    size_min(allowed, mem_available(cache->options.budget)) /
+                        mem_cost(pool->slot_bytes));
 }
 
 static float slot_score(const store_cache *cache, const cache_slot *slot)
@@ -217,10 +230,8 @@ void cache_close(store_cache *cache)
 
 bool cache_make_read_buffers(store_cache *cache)
 {
-    while (cache->buffers.n_made < cache->buffers.quota)
-        if (!make_slot(cache, &cache->buffers))
-            return false;
-    return true;
+    make_slots(cache, &cache->buffers, cache->buffers.quota);
+    return cache->buffers.n_made == cache->buffers.quota;
 }
 
 void cache_count(store_cache *cache, size_t layer, const size_t *starts,
@@ -261,25 +272,29 @@ cache_slot *cache_find(const store_cache *cache, size_t id)
 static cache_slot *free_read_buffer(store_cache *cache)
 {
     slot_pool *buffers = &cache->buffers;
-    cache_slot *slot = coldest_idle(cache, buffers);
-    while (!slot && buffers->n_made < buffers->quota && !(slot = make_slot(cache, buffers)))
-        if (!cache_give_way(cache))
-            break;
-    return slot;
+    if (!coldest_idle(cache, buffers) && buffers->n_made < buffers->quota)
+        while (!make_slots(cache, buffers, 1) && cache_give_way(cache))
+            continue;
+    return coldest_idle(cache, buffers);
 }
 
 static cache_slot *choose_slot(store_cache *cache, size_t id, cache_claim_kind kind)
 {
     slot_pool *pool = pool_for(cache, id);
-    cache_slot *slot = may_grow(cache, pool) ? make_slot(cache, pool) : NULL;
-    if (slot || kind == CLAIM_SPARE)
-        return slot;
+    if (pool->n_filled == pool->n_made)
+        make_slots(cache, pool,
+                   size_min(room_to_grow(cache, pool),
+                            size_min(MOST_IN_RUN, RUN_BYTES / pool->slot_bytes + 1)));
+    if (pool->n_filled < pool->n_made)
+        return coldest_idle(cache, pool);
+    if (kind == CLAIM_SPARE)
+        return NULL;
     cache_slot *coldest = kind == CLAIM_BUFFER ? NULL : coldest_idle(cache, pool);
     if (coldest && slot_score(cache, coldest) < cache->scores[id])
         return coldest;
     cache_slot *borrowed =
         kind != CLAIM_NEEDED && pool->n_held < pool->n_made / HELD_SHARE ? coldest : NULL;
-    slot = borrowed && kind == CLAIM_LIKELY ? NULL : free_read_buffer(cache);
+    cache_slot *slot = borrowed && kind == CLAIM_LIKELY ? NULL : free_read_buffer(cache);
     return slot ? slot : borrowed;
 }
 
@@ -289,6 +304,7 @@ cache_slot *cache_claim(store_cache *cache, size_t id, cache_claim_kind kind)
     if (!slot)
         return NULL;
     empty_slot(cache, slot);
+    pool_for(cache, id)->n_filled += !slot->is_read_buffer;
     slot->expert = (int32_t)id;
     slot->reading = true;
     cache->slot_of[id] = slot;
@@ -324,7 +340,8 @@ int32_t cache_hottest_absent(const store_cache *cache, size_t layer, float *heat
     const store_layers *layers = cache->options.layers;
     int32_t hottest = CACHE_NO_EXPERT;
     *heat = 0;
-    if (!cache->pool_of[layer] || !may_grow(cache, cache->pool_of[layer]))
+    const slot_pool *pool = cache->pool_of[layer];
+    if (!pool || (pool->n_filled == pool->n_made && !room_to_grow(cache, pool)))
         return hottest;
     for (size_t expert = 0; expert < layers->at[layer].n_experts; expert++) {
         const size_t id = store_expert_id(layers, layer, expert);

@@ -53,6 +53,9 @@ static bool start_guesses(reader *self)
 {
     expert_store *store = self->store;
     store_guesses *guesses = &store->guesses;
+    /* Beside needed reads they would share the disk and end with them, and leave it idle after. */
+    if (store->round.open && store->round.n_landed < store->round.n_needed)
+        return false;
     /* A prefill takes slots from decode's cache only if it has been waiting for the disk. */
     const cache_claim_kind kind = guesses->mode == GUESS_ONE_ROW ? CLAIM_LIKELY
                                   : store->disk_bound            ? CLAIM_PASSING
