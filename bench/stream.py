@@ -76,10 +76,12 @@ def plan_figures(args: argparse.Namespace, ours: dict[str, Any]) -> Figures:
         "plan's decode over the measured": decode / ours["decode_tok_s"],
     }
     length = min(max(args.prompt, args.decode), PLANNED_PROMPT)
-    measured = ours
-    if length != args.prompt:
-        with cold_start(args) as cap:
-            measured = engines.bench_weir(args.weir, Test(args.model, length, 0), args.flags, cap)
+    with cold_start(
+        args
+    ) as cap:  # the plan is of a median run, not of the one that fills the cache
+        measured = engines.bench_weir(
+            args.weir, Test(args.model, length, 0, repeat=3), args.flags, cap
+        )
     return figures | {
         f"plan's prefill of {length}, tok/s": prefill,
         f"plan's prefill of {length} over the measured": prefill / measured["prefill_tok_s"],

@@ -11,7 +11,7 @@
 
 enum { SPINS_BEFORE_YIELD = 512 };
 /* Longer than any gap between ops. Through a wait for the disk, spinning slows the reading. */
-#define SECONDS_BEFORE_SLEEP 0.0003
+#define SECONDS_BEFORE_SLEEP 0.0005
 
 typedef struct {
     thread_team *team;

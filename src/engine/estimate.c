@@ -44,7 +44,10 @@ static double prefill_seconds(const estimator *e, const store_plan *plan)
             touched_bytes += probe_experts_touched(&decoder->spec.layers[i], chunk) *
                              (double)store_expert_bytes(decoder->routed[i].experts);
     const double sweep = (1 - cached_share(e, plan)) * touched_bytes / e->disk_rate;
-    return fmax(e->times.prompt, (double)size_divide_up(e->prompt_tokens, chunk) * sweep);
+    const double reading = (double)size_divide_up(e->prompt_tokens, chunk) * sweep;
+    /* They overlap only in part: few experts can be read during attention, and reads take time from
+     * the cores. */
+    return fmax(e->times.prompt, reading) + fmin(e->times.prompt, reading) / 2;
 }
 
 /* With no limit on the cache but the ceiling, which is at least the one that was planned. */
