@@ -122,7 +122,8 @@ weir_status decoder_load(model_decoder *decoder, const expert_options *options,
 {
     const store_plan *plan = &decoder->plan;
     const expert_sources sources = decoder_expert_sources(decoder);
-    loader->total = plan->streams ? 0 : experts_routed_bytes(&sources);
+    loader->total =
+        size_min(experts_routed_bytes(&sources), plan->streams ? plan->cache_bytes : SIZE_MAX);
     for (size_t i = 0; i < decoder->n_items; i++)
         loader->total += decoder->items[i].source.extent.bytes;
     STATUS_TRY(decoder_reserve(decoder, why));

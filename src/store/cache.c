@@ -104,6 +104,12 @@ static size_t room_to_grow(const store_cache *cache, const slot_pool *pool)
                         mem_cost(pool->slot_bytes));
 }
 
+static bool grow(store_cache *cache, slot_pool *pool)
+{
+    const size_t run = size_min(MOST_IN_RUN, RUN_BYTES / pool->slot_bytes + 1);
+    return make_slots(cache, pool, size_min(room_to_grow(cache, pool), run));
+}
+
 static float slot_score(const store_cache *cache, const cache_slot *slot)
 {
     return slot->expert == CACHE_NO_EXPERT ? -1 : cache->scores[slot->expert];
@@ -234,6 +240,34 @@ bool cache_make_read_buffers(store_cache *cache)
     return cache->buffers.n_made == cache->buffers.quota;
 }
 
+typedef struct {
+    const slot_pool *pool;
+    size_t first;
+} touch_job;
+
+static void touch_slots(void *context, size_t first, size_t end, size_t thread)
+{
+    (void)thread;
+    const touch_job *job = context;
+    for (size_t i = job->first + first; i < job->first + end; i++)
+        for (size_t at = 0; at < job->pool->slot_bytes; at += MEM_PAGE)
+            job->pool->slots[i].host[at] = 0;
+}
+
+/* No slot has been freed yet, so new ones follow the old. */
+size_t cache_make_ahead(store_cache *cache, thread_team *team, size_t bytes)
+{
+    const size_t before = cache->bytes_made;
+    for (slot_pool *pool = cache->pools; pool < cache->pools + cache->n_pools; pool++) {
+        touch_job job = {pool, pool->n_made};
+        while ((pool->n_made - job.first) * pool->slot_bytes <= bytes / cache->n_pools &&
+               grow(cache, pool))
+            continue;
+        team_run(team, pool->n_made - job.first, touch_slots, &job);
+    }
+    return cache->bytes_made - before;
+}
+
 void cache_count(store_cache *cache, size_t layer, const size_t *starts,
                  const backend_choice *choices, size_t n_rows)
 {
@@ -282,9 +316,7 @@ static cache_slot *choose_slot(store_cache *cache, size_t id, cache_claim_kind k
 {
     slot_pool *pool = pool_for(cache, id);
     if (pool->n_filled == pool->n_made)
-        make_slots(cache, pool,
-                   size_min(room_to_grow(cache, pool),
-                            size_min(MOST_IN_RUN, RUN_BYTES / pool->slot_bytes + 1)));
+        grow(cache, pool);
     if (pool->n_filled < pool->n_made)
         return coldest_idle(cache, pool);
     if (kind == CLAIM_SPARE)

@@ -1,8 +1,9 @@
 /* The slots that hold streamed experts. Layers whose experts have one size share a pool, whose
- * slots are made on demand and then reused in place; the coldest expert gives way. One that is not
+ * slots are reused in place; the coldest expert gives way. One that is not
  * worth a slot passes through a read buffer. The caller serialises every call. */
 #pragma once
 
+#include "base/team.h"
 #include "store/matrix.h"
 
 enum { CACHE_NO_EXPERT = -1 };
@@ -32,6 +33,10 @@ void cache_close(store_cache *cache);
 
 /* Makes the read buffers now, rather than when they are first wanted. */
 bool cache_make_read_buffers(store_cache *cache);
+
+/* Makes about `bytes` more of empty slots, if they are allowed, and has the team fault them in.
+ * Returns how many bytes it made. */
+size_t cache_make_ahead(store_cache *cache, thread_team *team, size_t bytes);
 
 /* ---- Heat ---- */
 

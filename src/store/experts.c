@@ -68,6 +68,27 @@ static weir_status load_layers(expert_store *store, resident_loader *loader, wei
     return WEIR_OK;
 }
 
+/* A few dozen tokens fill the cache. Left until then, its pages would be cleared one read at a
+ * time, with the disk waiting; here every thread shares the work. */
+static weir_status make_slots(expert_store *store, resident_loader *loader, weir_error *why)
+{
+    if (!cache_make_read_buffers(store->cache))
+        return status_no_memory(why, "the expert cache");
+    for (size_t made = 1; made;) {
+        const size_t available = store->options.available_bytes();
+        cache_allow(store->cache, cache_bytes_made(store->cache) + available -
+                                      size_min(available, store->options.headroom));
+        made = cache_make_ahead(store->cache, loader->team, 128 * MIB);
+        loader->done += made;
+        if (loader->progress &&
+            !loader->progress(loader->progress_context, WEIR_STAGE_LOAD,
+                              made ? size_min(loader->done, loader->total) : loader->total,
+                              loader->total))
+            return status_fail(why, WEIR_CANCELLED, "loading was cancelled");
+    }
+    return WEIR_OK;
+}
+
 static bool allocate_tables(expert_store *store)
 {
     const store_layers *layers = &store->sources.layers;
@@ -110,10 +131,7 @@ static weir_status fill_store(expert_store *store, const store_plan *plan, resid
         return status_no_memory(why, "the experts");
     STATUS_TRY(fetcher_open(&store->fetcher, &files, why));
     STATUS_TRY(cache_open(&store->cache, &slots, why));
-    if (!plan->streams)
-        STATUS_TRY(load_layers(store, loader, why));
-    else if (!cache_make_read_buffers(store->cache))
-        return status_no_memory(why, "the expert cache");
+    STATUS_TRY(plan->streams ? make_slots(store, loader, why) : load_layers(store, loader, why));
     if (plan->streams && options->history_folder)
         STATUS_TRY(history_open(&store->history, options->history_folder, &files, store->cache,
                                 copies_digests(fetcher_copies(store->fetcher)), why));

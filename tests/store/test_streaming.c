@@ -216,8 +216,7 @@ static uint64_t first_hits(const char *folder, bool warms)
     weir_sequence *sequence = open_sequence(folder, &options, NULL);
     if (!warms)
         usleep(200000);
-    REQUIRE_SOON(!warms ||
-                 info_of(sequence).expert_memory_bytes > options.expert_cache_bytes / 4 * 3);
+    REQUIRE_SOON(!warms || info_of(sequence).disk_bytes >= 4 * 12 * KIB); /* four experts */
     REQUIRE_OK(weir_evaluate(sequence, prompt, COUNT_OF(prompt), 0, NULL, NULL, &why), why);
     const uint64_t hits = info_of(sequence).expert_hits;
     require_plain_logits(sequence, MODEL("mixtral"));
