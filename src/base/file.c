@@ -15,9 +15,9 @@ static weir_status open_failure(const char *path, weir_error *why)
                        path, strerror(errno));
 }
 
-static uint64_t modified_at(const struct stat *info)
+static uint64_t nanoseconds(struct timespec time)
 {
-    return (uint64_t)info->st_mtim.tv_sec * 1000000000 + (uint64_t)info->st_mtim.tv_nsec;
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
 weir_status file_open(file_handle *out, mem_budget *budget, const char *path,
@@ -39,8 +39,14 @@ weir_status file_open(file_handle *out, mem_budget *budget, const char *path,
         close(descriptor);
         return status_no_memory(why, path);
     }
-    *out = (file_handle){name,   descriptor,         (uint64_t)info.st_size,
-                         faults, modified_at(&info), info.st_nlink > 0};
+    *out = (file_handle){name,
+                         descriptor,
+                         (uint64_t)info.st_size,
+                         faults,
+                         nanoseconds(info.st_mtim),
+                         info.st_ino,
+                         nanoseconds(info.st_ctim),
+                         info.st_nlink > 0};
     return WEIR_OK;
 }
 
@@ -66,7 +72,7 @@ weir_status file_check_unchanged(const file_handle *file, weir_error *why)
         return file_read_failure(file, -errno, why);
     if ((uint64_t)info.st_size < file->bytes)
         return file_read_failure(file, 0, why);
-    if (modified_at(&info) == file->modified && (info.st_nlink > 0 || !file->had_name))
+    if (nanoseconds(info.st_mtim) == file->modified && (info.st_nlink > 0 || !file->had_name))
         return WEIR_OK;
     return status_fail(why, WEIR_BAD_FILE,
                        "%s: the file was changed, replaced or deleted while in use; start again",

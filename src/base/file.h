@@ -20,6 +20,7 @@ typedef struct {
     uint64_t bytes;
     const file_faults *faults; /* may be NULL */
     uint64_t modified;         /* nanoseconds, when it was opened */
+    uint64_t inode, changed;   /* which, unlike that time, no copy of the file shares */
     bool had_name;             /* some file systems count no links */
 } file_handle;
 

@@ -23,6 +23,7 @@ typedef struct {
     void *start;
     size_t charged;
     bool mapped;
+    bool in_run; /* and so may share a huge page with its neighbours */
 } block_header;
 
 size_t mem_available(const mem_budget *budget)
@@ -121,7 +122,7 @@ bool mem_alloc_spare_run(mem_budget *budget, size_t bytes, size_t count, void **
             return false;
         }
         block_header *block = (block_header *)(start + MEM_PAGE);
-        block[-1] = (block_header){budget, start, each, !HEAP_ONLY};
+        block[-1] = (block_header){budget, start, each, !HEAP_ONLY, !HEAP_ONLY};
         blocks[i] = block;
     }
     return true;
@@ -155,6 +156,13 @@ void mem_free(void *block)
     if (!block)
         return;
     const block_header header = ((block_header *)block)[-1];
+#ifdef MADV_COLD
+    /* This splits a shared huge page. Unmapping part of one would leave all of it allocated. */
+    if (header.in_run) {
+        madvise(header.start, MEM_PAGE, MADV_COLD);
+        madvise((char *)header.start + header.charged - MEM_PAGE, MEM_PAGE, MADV_COLD);
+    }
+#endif
     if (header.mapped)
         munmap(header.start, header.charged);
     else

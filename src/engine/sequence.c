@@ -85,12 +85,13 @@ static bool give_logits(void *context, size_t row, const float *logits)
     return part->work->sink(part->work->context, part->first + row, logits);
 }
 
-static bool report_progress(void *context, size_t layers_done)
+static bool report_progress(void *context, double layers_done)
 {
     const chunk *part = context;
     const weir_model *model = part->model;
     return model->progress(model->progress_context, WEIR_STAGE_EVALUATE,
-                           part->first + part->count * layers_done / model->decoder->spec.n_layers,
+                           part->first + (size_t)((double)part->count * layers_done /
+                                                  (double)model->decoder->spec.n_layers),
                            part->work->n_tokens);
 }
 

@@ -116,6 +116,7 @@ static void group_by_expert(model_pass *pass, const layer_spec *layer)
 static weir_status run_listed(model_pass *pass, const backend_expert *list, size_t count,
                               size_t most_rows, weir_error *why)
 {
+    const size_t n_chosen = pass->decoder->spec.layers[pass->next_layer].n_chosen;
     op_experts op = {pass->sums,     pass->normed,        pass->choices,
                      pass->n_active, pass->batch_experts, 0};
     for (size_t next = 0, done = 0; next < count && !pass->cancelled;) {
@@ -125,6 +126,7 @@ static weir_status run_listed(model_pass *pass, const backend_expert *list, size
             pass->batch_experts[op.n_experts++] =
                 (backend_expert){list[next].ffn, list[next].first + done, taken};
             n_rows += taken;
+            pass->layer_done += 0.5 * (double)taken / (double)(pass->n_active * n_chosen);
             done = done + taken == list[next].count ? 0 : done + taken;
             next += done == 0;
         }
@@ -144,6 +146,10 @@ static weir_status run_experts(model_pass *pass, size_t layer, weir_error *why)
         const backend_expert *list;
         size_t count;
         STATUS_TRY(experts_next(decoder->experts, &list, &count, why));
+        if (!list) {
+            block_goes_on(pass);
+            continue;
+        }
         if (count == 0)
             break;
         const weir_status status =

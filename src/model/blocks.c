@@ -1,11 +1,14 @@
 #include "model/blocks.h"
 
+#include <math.h>
+
 bool block_goes_on(model_pass *pass)
 {
     if (pass->watcher.goes_on && !pass->cancelled) {
         if (pass->n_rows > DECODER_LOGIT_ROWS)  /* fewer are quick, and are left to run ahead */
             backend_finish(pass->device, NULL); /* only experts can fail, and they are waited for */
-        pass->cancelled = !pass->watcher.goes_on(pass->watcher.context, pass->next_layer);
+        pass->cancelled = !pass->watcher.goes_on(pass->watcher.context,
+                                                 (double)pass->next_layer + pass->layer_done);
     }
     return !pass->cancelled;
 }
@@ -45,6 +48,8 @@ void block_choose_slice(model_pass *pass, size_t layer)
 
 size_t block_slice_from(model_pass *pass, size_t first)
 {
+    if (first > 0)
+        pass->layer_done = fmax(pass->layer_done, 0.5 * (double)first / (double)pass->n_active);
     if (first == pass->n_active || pass->cancelled || (first > 0 && !block_goes_on(pass)))
         return 0;
     return size_min(pass->slice, pass->n_active - first);

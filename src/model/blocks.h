@@ -16,6 +16,8 @@ struct model_pass {
     size_t n_rows, n_wanted; /* in the batch; of those, wanting logits */
     size_t n_positions;      /* that any row sees, at most */
     size_t next_layer;
+    double
+        layer_done; /* of that layer, roughly: a half for its mixer, and a half for its experts */
     /* The rows still being computed: all, until the last layer keeps only the wanted ones. */
     size_t n_active;
     backend_ref active_rows;

@@ -105,6 +105,7 @@ weir_status pass_begin(model_pass *pass, size_t n_rows, pass_watcher watcher, we
 {
     pass->watcher = watcher;
     pass->cancelled = false;
+    pass->layer_done = 0;
     pass->n_rows = pass->n_active = n_rows;
     pass->active_rows = pass->rows;
     pass->next_layer = 0;
@@ -164,6 +165,7 @@ weir_status pass_run_layer(model_pass *pass, weir_error *why)
     const weir_status status =
         block_goes_on(pass) ? run_blocks(pass, pass->next_layer, why) : WEIR_OK;
     pass->next_layer++;
+    pass->layer_done = 0;
     return settle(pass, status, why);
 }
 

@@ -42,7 +42,7 @@ model_row *pass_rows(model_pass *pass);
 
 /* Asked between layers, and several times a second within a long one. Returns false to cancel. */
 typedef struct {
-    bool (*goes_on)(void *context, size_t layers_done); /* may be NULL */
+    bool (*goes_on)(void *context, double layers_done); /* may be NULL */
     void *context;
 } pass_watcher;
 

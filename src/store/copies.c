@@ -66,6 +66,9 @@ static weir_status compare_samples(const file_handle *theirs, const file_handle 
 /* A smaller disk may hold only some of the files. */
 static weir_status open_mirror(const copies_options *options, store_copy *mirror, weir_error *why)
 {
+    if (!file_is_folder(mirror->folder))
+        return status_fail(why, WEIR_IO,
+                           "there is no such folder; name the one that holds the copies");
     bool has_any = false;
     for (size_t i = 0; i < options->n_files; i++) {
         const file_handle *own = &options->files[i];

@@ -52,7 +52,8 @@ void experts_guess(expert_store *store, size_t layer, const backend_choice *choi
                    size_t n_chosen);
 
 /* Takes back the last list, whose ops must have finished, and gives the next. The round is over
- * when the list is empty, or at a failure. */
+ * when the list is empty, or at a failure. A NULL list means that none has landed yet: ask again.
+ */
 weir_status experts_next(expert_store *store, const backend_expert **list, size_t *count,
                          weir_error *why);
 

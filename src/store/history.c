@@ -1,5 +1,5 @@
-/* Version 1, little-endian: "WEIRHEAT", u32 version, u32 count, u64 key; for each id an f32 heat
- * and a u64 digest; the XXH3 of all that. */
+/* Version 1, little-endian: "WEIRHEAT", u32 version, u32 count, u64 key, u64 identity; for each id
+ * an f32 heat and a u64 digest; the XXH3 of all that. */
 #include "store/history.h"
 
 #include <errno.h>
@@ -12,15 +12,18 @@
 typedef struct {
     char magic[8];
     uint32_t version, count;
-    uint64_t key;
+    uint64_t key, identity;
 } history_header;
 
 enum { VERSION = 1, ENTRY_BYTES = sizeof(float) + sizeof(uint64_t) };
 
 static history_header header_for(const store_history *history)
 {
-    return (history_header){
-        {'W', 'E', 'I', 'R', 'H', 'E', 'A', 'T'}, VERSION, (uint32_t)history->n_ids, history->key};
+    return (history_header){{'W', 'E', 'I', 'R', 'H', 'E', 'A', 'T'},
+                            VERSION,
+                            (uint32_t)history->n_ids,
+                            history->key,
+                            history->identity};
 }
 
 static size_t entry_offset(size_t id)
@@ -38,15 +41,15 @@ static uint64_t checksum(const store_history *history)
     return XXH3_64bits(history->bytes, entry_offset(history->n_ids));
 }
 
-/* A model that is moved keeps its history, and one that is rewritten loses it. */
-static uint64_t key_of(const copies_options *model)
+/* A model that is copied with its times keeps its heat. Two models may share sizes and times,
+ * though, so digests hold only for the very files that gave them. */
+static void identify(store_history *history, const copies_options *model)
 {
-    uint64_t key = 0;
     for (const file_handle *file = model->files; file < model->files + model->n_files; file++) {
-        const uint64_t facts[] = {file->bytes, file->modified};
-        key = XXH3_64bits_withSeed(facts, sizeof facts, key);
+        const uint64_t facts[] = {file->bytes, file->modified, file->inode, file->changed};
+        history->key = XXH3_64bits_withSeed(facts, 2 * sizeof *facts, history->key);
+        history->identity = XXH3_64bits_withSeed(facts, sizeof facts, history->identity);
     }
-    return key;
 }
 
 static bool read_intact(store_history *history)
@@ -59,7 +62,7 @@ static bool read_intact(store_history *history)
     file_close(&file);
     const history_header header = header_for(history);
     const uint64_t sum = checksum(history);
-    return whole && memcmp(history->bytes, &header, sizeof header) == 0 &&
+    return whole && memcmp(history->bytes, &header, offsetof(history_header, identity)) == 0 &&
            memcmp(history->bytes + entry_offset(history->n_ids), &sum, sizeof sum) == 0;
 }
 
@@ -67,7 +70,7 @@ weir_status history_open(store_history *history, const char *folder, const copie
                          store_cache *cache, uint64_t *digests, weir_error *why)
 {
     char name[64];
-    history->key = key_of(model);
+    identify(history, model);
     history->n_ids = store_count_ids(model->layers);
     snprintf(name, sizeof name, "experts/%016" PRIx64, history->key);
     if (!(history->bytes = mem_alloc(model->budget, file_bytes(history), 1)))
@@ -75,10 +78,13 @@ weir_status history_open(store_history *history, const char *folder, const copie
     history->path = file_join(folder, name);
     if (!read_intact(history))
         return WEIR_OK;
+    const bool same_files = memcmp(history->bytes + offsetof(history_header, identity),
+                                   &history->identity, sizeof history->identity) == 0;
     for (size_t id = 0; id < history->n_ids; id++) {
         float heat;
         memcpy(&heat, history->bytes + entry_offset(id), sizeof heat);
-        memcpy(&digests[id], history->bytes + entry_offset(id) + sizeof heat, sizeof *digests);
+        if (same_files)
+            memcpy(&digests[id], history->bytes + entry_offset(id) + sizeof heat, sizeof *digests);
         cache_restore_heat(cache, id, heat > 0 && heat <= 2 ? heat : 0);
     }
     return WEIR_OK;

@@ -7,7 +7,7 @@
 
 typedef struct {
     file_path path; /* empty if there is no history */
-    uint64_t key;
+    uint64_t key, identity;
     size_t n_ids;
     uint8_t *bytes; /* the file's */
 } store_history;

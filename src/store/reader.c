@@ -11,7 +11,7 @@ typedef struct {
     expert_store *store;
     double next_look, next_save;
     uint64_t rounds_saved;
-    bool cannot_warm; /* since a read for it failed */
+    bool cannot_warm; /* from a failed read until a needed one succeeds */
     double busy_since;
 } reader;
 
@@ -129,7 +129,7 @@ static void land(reader *self, const fetch_result *result)
     store->counts.disk_seconds += now - self->busy_since;
     self->busy_since = now;
     store->disk_rate = copies_rate(fetcher_copies(store->fetcher));
-    self->cannot_warm |= result->status != WEIR_OK;
+    self->cannot_warm = result->status != WEIR_OK || (self->cannot_warm && !awaited);
     if (awaited) {
         round->quiet_since = now;
         if (result->status == WEIR_OK) {

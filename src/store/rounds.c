@@ -174,6 +174,25 @@ static size_t hand_out(expert_store *store)
     return count;
 }
 
+static bool is_waiting(const expert_round *round)
+{
+    return round->status == WEIR_OK && round->n_handed_out == round->n_landed &&
+           round->n_landed < round->n_needed;
+}
+
+/* Not for long, so that a disk which hangs cannot hold off a cancellation. */
+static void await_landing(expert_store *store)
+{
+    const double start = clock_seconds();
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += 250000000;
+    until =
+        (struct timespec){until.tv_sec + until.tv_nsec / 1000000000, until.tv_nsec % 1000000000};
+    pthread_cond_timedwait(&store->landing, &store->lock, &until);
+    store->round.waited += clock_seconds() - start;
+}
+
 weir_status experts_next(expert_store *store, const backend_expert **list, size_t *count,
                          weir_error *why)
 {
@@ -184,11 +203,12 @@ weir_status experts_next(expert_store *store, const backend_expert **list, size_
         let_go(store, round->landed[round->n_taken_back++]);
     if (frees_slots && store->starved)
         fetcher_wake(store->fetcher);
-    while (round->status == WEIR_OK && round->n_handed_out == round->n_landed &&
-           round->n_landed < round->n_needed) {
-        const double start = clock_seconds();
-        pthread_cond_wait(&store->landing, &store->lock);
-        round->waited += clock_seconds() - start;
+    if (is_waiting(round))
+        await_landing(store);
+    if (is_waiting(round)) {
+        pthread_mutex_unlock(&store->lock);
+        *list = NULL;
+        return WEIR_OK;
     }
     const weir_status status = round->status;
     if (status != WEIR_OK)

@@ -29,15 +29,20 @@ def test_true_copies_change_nothing(weir, mirror):
     assert warnings_of(weir, "--mirror", mirror.parent, "--mirror", MODEL) == []
 
 
-def test_one_wrong_bit_in_each_expert_is_caught(weir, mirror):
-    """The bits lie outside what is compared on opening, so the mirror must have been read from."""
-    data = bytearray(mirror.read_bytes())
+def spoil_experts(path):
+    """Flips a bit in each expert, outside what is compared on opening."""
+    data = bytearray(path.read_bytes())
     sampled = [(len(data) - 4096) * i // 3 for i in range(4)]
-    for name, (_, _, weights) in read_safetensors(mirror).items():
+    for name, (_, _, weights) in read_safetensors(path).items():
         at = data.find(weights) + 1
         if ".experts." in name and not any(0 <= at - start < 4096 for start in sampled):
-            data[at] ^= 0x40
-    mirror.write_bytes(data)
+            data[at] ^= 0x04
+    path.write_bytes(data)
+
+
+def test_one_wrong_bit_in_each_expert_is_caught(weir, mirror):
+    """Which also shows that the mirror is read from."""
+    spoil_experts(mirror)
     (warning,) = warnings_of(weir, "--mirror", mirror.parent)
     assert f"{mirror} differs" in warning
 
@@ -47,7 +52,18 @@ def test_a_short_copy_and_a_wrong_folder_are_dropped(weir, mirror, tmp_path):
     short, absent = warnings_of(weir, "--mirror", mirror.parent, "--mirror", tmp_path / "none")
     assert f"{mirror} differs" in short
     assert "none" in absent
-    assert "has no model.safetensors" in absent
+    assert "no such folder" in absent
+
+
+def test_another_models_digests_do_not_vouch_for_a_mirror(weir, mirror, tmp_path):
+    """Some systems give every file one time, so two models of one shape share a history."""
+    first, second = (Path(shutil.copytree(MODEL, tmp_path / name)) for name in "ab")
+    spoil_experts(second / mirror.name)
+    for model in (first, second):
+        os.utime(model / mirror.name, (1, 1))
+    weir("run", first, *STREAMED[2:], "--mirror", mirror.parent)
+    done = weir("run", second, *STREAMED[2:], "--mirror", mirror.parent)
+    assert done.stdout == weir("run", second, *RUN[2:]).stdout != weir(*RUN).stdout
 
 
 def test_too_many_mirrors(weir, mirror):

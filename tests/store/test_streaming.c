@@ -236,7 +236,7 @@ TEST(hot_experts_are_remembered_between_runs)
     REQUIRE(first_hits(folder.text, true) > 0);
 
     const int descriptor = open(history.text, O_WRONLY);
-    REQUIRE(pwrite(descriptor, "?", 1, 30) == 1);
+    REQUIRE(pwrite(descriptor, "?", 1, 40) == 1);
     close(descriptor);
     REQUIRE(first_hits(folder.text, false) == 0);
     remove_folder(folder.text);
