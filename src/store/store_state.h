@@ -78,8 +78,8 @@ static inline size_t store_bytes_of(const expert_store *store, size_t id)
 /* rounds.c. Lets go of what the guesses hold, and says whether there was any. */
 bool rounds_drop_guesses(expert_store *store);
 
-/* reader.c */
-void *reader_main(void *store);
+/* reader.c. The context is the store. */
+void *reader_main(void *context);
 
 /* neighbour.c. Sheds or allows memory, and returns the seconds until it must look again. */
 double neighbour_adjust(expert_store *store, size_t available);

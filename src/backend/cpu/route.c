@@ -1,5 +1,6 @@
 /* Chooses each row's experts, and weighs them. */
 #include <math.h>
+#include <string.h>
 
 #include "backend/cpu/state.h"
 #include "base/maths.h"
@@ -43,8 +44,9 @@ static void choose_experts(const op_route *op, const float *scores, backend_choi
     const float *bias = cpu_address_or_null(op->bias);
     const bool squashes = op->router.kind == ROUTER_SIGMOID_THEN_BIAS;
     float ranks[OP_ROUTE_MAX_EXPERTS];
-    for (size_t i = 0; i < op->n_experts; i++)
-        ranks[i] = bias ? (squashes ? sigmoid(scores[i]) : scores[i]) + bias[i] : scores[i];
+    memcpy(ranks, scores, op->n_experts * sizeof *ranks);
+    for (size_t i = 0; bias && i < op->n_experts; i++)
+        ranks[i] = (squashes ? sigmoid(scores[i]) : scores[i]) + bias[i];
     if (op->router.n_groups)
         rule_out_weak_groups(op, ranks);
     choose_highest(ranks, op->n_experts, chosen, op->n_chosen);

@@ -157,7 +157,7 @@ const float *cpu_decode_tile(const cpu_backend *cpu, const backend_matrix *matri
     cpu_tile tile = find_tile(cpu, matrix, index, room);
     if (n_rows < CPU_TILE)
         tile.weights = memcpy(room->panel, tile.weights, n_rows * tile.row_bytes);
-    if (has_fine_scales(matrix))
+    if (tile.row_scales && has_fine_scales(matrix))
         decode_finely_scaled(&tile, matrix->scales.block_columns, (float *)room->weights);
     else
         cpu->kernels.decode[matrix->format->id](&tile, (float *)room->weights);
