@@ -10,7 +10,7 @@
 #include "hub/disk.h"
 
 #define FIRST_GUESS (16 * KIB)
-#define MAX_HEADER (256 * MIB) /* the library reads no longer one */
+#define MAX_HEADER (256 * MIB) /* the library's own limit */
 #define MAX_DIVISOR_BYTES (4 * KIB)
 
 enum { GGUF_U32 = 4, GGUF_STRING = 8, GGUF_ARRAY = 9, GGUF_MAX_NESTING = 4, GGUF_MAX_RANK = 4 };

@@ -54,8 +54,7 @@ static weir_status load_layer(layer_state *out, const store_layer *layer, reside
     return status;
 }
 
-/* A layer that is not loaded is streamed, so one that the machine no longer has room for is left.
- */
+/* A layer that would leave the machine short of memory is not loaded, and so is streamed. */
 static weir_status load_layers(expert_store *store, resident_loader *loader, weir_error *why)
 {
     const store_layers *layers = &store->sources.layers;

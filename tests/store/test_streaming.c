@@ -64,6 +64,28 @@ TEST(every_cache_size_policy_and_read_path)
     }
 }
 
+static bool leave_the_disk_idle(void *context, weir_stage stage, uint64_t done, uint64_t total)
+{
+    (void)context;
+    (void)stage;
+    (void)done;
+    (void)total;
+    usleep(2000);
+    return true;
+}
+
+/* With no cache nothing is warmed, so only a wrong guess can count as prefetched. */
+TEST(guesses_are_read_while_the_disk_is_idle)
+{
+    weir_options options = caching(0);
+    options.progress = leave_the_disk_idle;
+    weir_sequence *sequence =
+        open_sequence(STREAMED, &options, &(engine_seams){.guessing = GUESS_ALWAYS});
+    require_plain_logits(sequence, STREAMED);
+    REQUIRE(info_of(sequence).prefetched_bytes > 0);
+    close_sequence_and_model(sequence);
+}
+
 static atomic_size_t available;
 
 static size_t read_available(void)
@@ -246,6 +268,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_cache_size_policy_and_read_path),
+        cmocka_unit_test(guesses_are_read_while_the_disk_is_idle),
         cmocka_unit_test(memory_is_given_back_under_pressure_and_taken_again),
         cmocka_unit_test(a_long_prompt_is_one_sweep_of_the_disk),
         cmocka_unit_test(a_pass_can_be_cancelled_within_any_layer),
