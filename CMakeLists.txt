@@ -35,7 +35,7 @@ pkg_check_modules(URING IMPORTED_TARGET liburing)
 include(cmake/kernels.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/backend/cpu/(portable|vector)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/backend/(cpu/portable|cpu/vector|cuda)/")
 add_library(weir_objects OBJECT ${library_sources})
 target_link_libraries(weir_objects PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
 if(URING_FOUND)

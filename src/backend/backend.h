@@ -115,6 +115,7 @@ typedef struct {
     size_t context;
     backend_latent latent; /* zeroed if no layer has it, as is the next */
     backend_indexer indexer;
+    size_t n_experts, n_chosen, expert_width; /* of any routed layer */
 } backend_limits;
 
 typedef struct {
@@ -179,6 +180,7 @@ typedef struct {
     backend_ref out, q, rows;
     size_t n_rows, first_page;
     backend_heads heads;
+    size_t n_positions; /* every row's position is below it */
 } op_attend;
 
 /* What each op of a latent layer is told. */
@@ -190,6 +192,7 @@ typedef struct {
     /* int32 [row of the batch][top_k], ascending; none if every position is seen. A row that has
      * at most top_k positions sees them all, and has no list. */
     backend_ref lists;
+    size_t n_positions; /* every row's position is below it */
 } backend_latent_rows;
 
 /* Norms each latent, rotates its key, and stores them. Does the same for the indexer's key, whose
@@ -279,12 +282,22 @@ typedef struct {
 
 /* Adds each expert's weighted outputs to its rows' sums, in fixed point. */
 typedef struct {
-    backend_ref sums; /* n_rows * width int64s, in the back end's own order */
+    backend_ref sums; /* int64 [width / NUMERICS_BLOCK][n_rows][NUMERICS_BLOCK] */
     backend_ref in, choices;
     size_t n_rows;
     const backend_expert *experts; /* host memory */
     size_t n_experts;
 } op_experts;
+
+/* The same for the chosen experts that a device holds in slots, so that the host need not know
+ * what was chosen. It skips the others. */
+typedef struct {
+    backend_ref sums, in;
+    backend_ref choices; /* as op_route left them */
+    backend_ref slots;   /* backend_ref [n_experts]: where each starts, on 16 bytes; or none */
+    size_t n_rows, n_experts, n_chosen;
+    backend_ffn ffn; /* of every expert. Its references have no buffer, only offsets in a slot. */
+} op_slot_experts;
 
 /* out = scale * sums, or out += that. The sums return to zero. */
 typedef struct {
@@ -292,6 +305,7 @@ typedef struct {
     size_t n_rows, width;
     float scale;
     bool accumulate;
+    backend_ref host_sums; /* a device adds these too, from pinned memory, if there are any */
 } op_add_sums;
 
 /* out[i] = in[indices[i]], or in[i] where there are no indices. The two do not overlap. */
@@ -347,6 +361,14 @@ typedef struct {
     void (*route)(backend *self, const op_route *op);
     void (*experts)(backend *self, const op_experts *op);
     void (*add_sums)(backend *self, const op_add_sums *op);
+
+    /* ---- Only a device has these. It lacks `experts`, and ops take no pinned weights. ---- */
+    size_t (*free_bytes)(const backend *self); /* under its ceiling */
+    /* Refuses a matrix that it cannot multiply. */
+    weir_status (*check_matrix)(const backend *self, const backend_matrix *matrix, weir_error *why);
+    /* An upload that waits only for `after`, and so runs beside the ops queued since then. */
+    void (*stage)(backend *self, const op_copy *op, backend_event after);
+    void (*slot_experts)(backend *self, const op_slot_experts *op);
 } backend_ops;
 
 /* The first member of each back end's own state. */

@@ -1,27 +1,14 @@
 #include "base/maths.h"
 
-#define LN2 0x1.62e42fefa39efp-1
-
 static double nearest_integer(double x)
 {
     return x + 0x1.8p52 - 0x1.8p52;
 }
 
-double maths_log(double x)
-{
-    int exponent;
-    const double mantissa = frexp(x, &exponent); /* exact, as ldexp is */
-    const double z = (2 * mantissa - 1) / (2 * mantissa + 1);
-    double series = 0; /* of atanh(z) / z */
-    for (int term = 37; term >= 1; term -= 2)
-        series = series * z * z + 1.0 / term;
-    return 2 * z * series + (exponent - 1) * LN2;
-}
-
 double maths_power(double x, double exponent)
 {
     const double logarithm = exponent * maths_log(x);
-    const double n = nearest_integer(logarithm / LN2), r = logarithm - n * LN2;
+    const double n = nearest_integer(logarithm / MATHS_LN2), r = logarithm - n * MATHS_LN2;
     double series = 1;
     for (int term = 15; term >= 1; term--)
         series = 1 + series * r / term;

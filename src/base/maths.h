@@ -5,9 +5,13 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/inline.h"
+
+#define MATHS_LN2 0x1.62e42fefa39efp-1
+
 /* e^x to about one unit in the last place: exactly 1 at 0, and 0 below -87; it stops growing at
  * 88. A NaN stays one. Has no branches, so loops over it vectorise. */
-static inline float maths_exp(float x)
+SHARED_INLINE float maths_exp(float x)
 {
     const float capped = x > 88 ? 88 : x;
     const float shifted = fmaf(capped, 0x1.715476p0f, 0x1.8p23f); /* low bits: x / ln 2, rounded */
@@ -29,6 +33,16 @@ static inline float maths_exp(float x)
 }
 
 /* For tables, to about 1e-15. The logarithm and the power need a positive, normal `x`. */
-double maths_log(double x);
+SHARED_INLINE double maths_log(double x)
+{
+    int exponent;
+    const double mantissa = frexp(x, &exponent); /* exact, as ldexp is */
+    const double z = (2 * mantissa - 1) / (2 * mantissa + 1);
+    double series = 0; /* of atanh(z) / z */
+    for (int term = 37; term >= 1; term -= 2)
+        series = series * z * z + 1.0 / term;
+    return 2 * z * series + (exponent - 1) * MATHS_LN2;
+}
+
 double maths_power(double x, double exponent); /* the result must be a normal double */
 void maths_sincos(double angle, double *sine, double *cosine); /* to 1e-9 while |angle| < 2^25 */

@@ -4,14 +4,16 @@
 #include <stdint.h>
 #include <string.h>
 
-static inline uint32_t float_bits(float value)
+#include "base/inline.h"
+
+SHARED_INLINE uint32_t float_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float float_from_bits(uint32_t bits)
+SHARED_INLINE float float_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
@@ -19,21 +21,21 @@ static inline float float_from_bits(uint32_t bits)
 }
 
 /* Files align nothing. */
-static inline uint16_t load_u16(const uint8_t *bytes)
+SHARED_INLINE uint16_t load_u16(const uint8_t *bytes)
 {
     uint16_t value;
     memcpy(&value, bytes, sizeof value);
     return value;
 }
 
-static inline uint32_t load_u32(const uint8_t *bytes)
+SHARED_INLINE uint32_t load_u32(const uint8_t *bytes)
 {
     uint32_t value;
     memcpy(&value, bytes, sizeof value);
     return value;
 }
 
-static inline float half_to_float(uint16_t half)
+SHARED_INLINE float half_to_float(uint16_t half)
 {
     const uint32_t sign = (uint32_t)(half & 0x8000) << 16, magnitude = half & 0x7fffu;
     const uint32_t subnormal = float_bits((float)(int32_t)magnitude * 0x1p-24f);
@@ -42,7 +44,7 @@ static inline float half_to_float(uint16_t half)
 }
 
 /* Rounds to nearest even, and saturates at the largest finite half. A NaN stays one. */
-static inline uint16_t half_from_float(float value)
+SHARED_INLINE uint16_t half_from_float(float value)
 {
     const uint32_t sign = float_bits(value) >> 16 & 0x8000, bits = float_bits(value) & 0x7fffffff;
     /* Adding 0.5 leaves units of 2^-24, the halves' smallest step, in the low bits. */
@@ -52,13 +54,13 @@ static inline uint16_t half_from_float(float value)
     return (uint16_t)(sign | (bits > 0x7f800000 ? 0x7e00 : finite));
 }
 
-static inline float bf16_to_float(uint16_t bf16)
+SHARED_INLINE float bf16_to_float(uint16_t bf16)
 {
     return float_from_bits((uint32_t)bf16 << 16);
 }
 
 /* Rounds to nearest even. A NaN stays one. */
-static inline uint16_t bf16_from_float(float value)
+SHARED_INLINE uint16_t bf16_from_float(float value)
 {
     const uint32_t bits = float_bits(value);
     const uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);

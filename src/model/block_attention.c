@@ -58,7 +58,8 @@ void block_attention(model_pass *pass, size_t layer)
                                                  .rows = block_rows_from(pass, first),
                                                  .n_rows = count,
                                                  .first_page = block_first_page(pass, layer),
-                                                 .heads = own->heads});
+                                                 .heads = own->heads,
+                                                 .n_positions = pass->n_positions});
         if (own->gated)
             device->ops->gate(device, &(op_gate){.values = pass->mixed,
                                                  .gates = pass_row(pass->wide, 1, dim),

@@ -15,6 +15,7 @@ static backend_latent_rows slice_of(const model_pass *pass, size_t layer, size_t
         .latent = spec->latent,
         .indexer = spec->indexer,
         .lists = spec->layers[layer].index == INDEX_NONE ? (backend_ref){0} : pass->lists,
+        .n_positions = pass->n_positions,
     };
 }
 

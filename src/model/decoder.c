@@ -80,6 +80,10 @@ static backend_limits limits_for(const model_spec *spec, size_t context, size_t 
         const backend_heads *heads = &layer->heads;
         limits.ffn_width =
             size_max(limits.ffn_width, size_max(layer->ffn_width, layer->shared_width));
+        limits.n_experts = size_max(limits.n_experts, layer->n_experts);
+        limits.n_chosen = size_max(limits.n_chosen, layer->n_chosen);
+        limits.expert_width =
+            size_max(limits.expert_width, layer->n_experts ? layer->ffn_width : 0);
         if (layer->mixer != MIXER_ATTENTION)
             continue;
         limits.columns = size_max(limits.columns, heads->n_heads * heads->head_dim);

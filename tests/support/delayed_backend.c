@@ -223,11 +223,35 @@ static void add_sums(backend *self, const op_add_sums *op) { enqueue(self, ADD_S
 backend *delayed_backend_wrap(backend *cpu)
 {
     static const backend_ops ops = {
-        close_backend, scratch_bytes, reserve,       page_bytes,  allocate,       release,
-        pin,           unpin,         load_rows,     record,      wait_for,       upload,
-        download,      gather,        norm,          matmul,      matmul_heads,   ffn,
-        store_keys,    attend,        store_latents, select_keys, attend_latents, deltanet,
-        gate,          route,         experts,       add_sums};
+        .close = close_backend,
+        .scratch_bytes = scratch_bytes,
+        .reserve = reserve,
+        .page_bytes = page_bytes,
+        .allocate = allocate,
+        .release = release,
+        .pin = pin,
+        .unpin = unpin,
+        .load_rows = load_rows,
+        .record = record,
+        .wait = wait_for,
+        .upload = upload,
+        .download = download,
+        .gather = gather,
+        .norm = norm,
+        .matmul = matmul,
+        .matmul_heads = matmul_heads,
+        .ffn = ffn,
+        .store_keys = store_keys,
+        .attend = attend,
+        .store_latents = store_latents,
+        .select_keys = select_keys,
+        .attend_latents = attend_latents,
+        .deltanet = deltanet,
+        .gate = gate,
+        .route = route,
+        .experts = experts,
+        .add_sums = add_sums,
+    };
     delayed *d = testing_alloc(1, sizeof *d);
     d->base.ops = &ops;
     d->cpu = cpu;
