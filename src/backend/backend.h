@@ -376,6 +376,29 @@ struct backend {
     const backend_ops *ops;
 };
 
+static inline bool backend_is_device(const backend *self)
+{
+    return self->ops->slot_experts != NULL;
+}
+
+/* Names the ceiling that a failed allocation met. */
+#define backend_no_memory(self, why, what)                                                         \
+    (backend_is_device(self)                                                                       \
+         ? status_fail((why), WEIR_NO_MEMORY,                                                      \
+                       "the GPU is out of memory for %s; raise --device-memory, close what else "  \
+                       "uses it, or use --device cpu",                                             \
+                       (what))                                                                     \
+         : status_no_memory((why), (what)))
+
+/* What `wait` reports when an expert's output did not fit its sum. */
+static inline weir_status backend_overflowed(weir_error *why)
+{
+    return status_fail(why, WEIR_NUMERIC,
+                       "an expert's output is not finite, or is past 2^%d; the weights are "
+                       "probably damaged, so download them again",
+                       NUMERICS_INTEGER_BITS);
+}
+
 /* Waits for everything queued so far. */
 static inline weir_status backend_finish(backend *self, weir_error *why)
 {

@@ -68,12 +68,8 @@ static backend_event record(backend *self)
 static weir_status wait_for(backend *self, backend_event event, weir_error *why)
 {
     (void)event;
-    if (!atomic_exchange(&((cpu_backend *)self)->overflowed, false))
-        return WEIR_OK;
-    return status_fail(why, WEIR_NUMERIC,
-                       "an expert's output is not finite, or is past 2^%d; the weights are "
-                       "probably damaged, so download them again",
-                       NUMERICS_INTEGER_BITS);
+    return atomic_exchange(&((cpu_backend *)self)->overflowed, false) ? backend_overflowed(why)
+                                                                      : WEIR_OK;
 }
 
 static void upload(backend *self, const op_copy *op)

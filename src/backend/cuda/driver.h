@@ -18,6 +18,10 @@ typedef struct {
     size_t shared_bytes; /* the most for one block: 64 KiB on sm_75, and at least 99 KiB after it */
     int architecture;    /* that the kernels were compiled for: 75 for sm_75 */
     double memory_rate;  /* bytes a second */
+    /* These may be 0. */
+    size_t allocation_unit;        /* what an allocation really takes is a multiple of it */
+    size_t own_bytes, later_bytes; /* of the card, that the driver has taken and may yet take */
+    size_t later_host_bytes;
 } driver_facts;
 
 enum { DRIVER_ARGUMENT_BYTES = 640, DRIVER_EVENTS = 64, DRIVER_ALIGNMENT = 256 };
