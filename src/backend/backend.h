@@ -113,8 +113,9 @@ typedef struct {
     size_t heads, group; /* query heads in all, and for one KV head */
     size_t head_dim;
     size_t context;
-    backend_latent latent; /* zeroed if no layer has it, as is the next */
+    backend_latent latent; /* zeroed if no layer has it, as are the next two */
     backend_indexer indexer;
+    backend_deltanet deltanet;
     size_t n_experts, n_chosen, expert_width; /* of any routed layer */
 } backend_limits;
 

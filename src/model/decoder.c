@@ -73,7 +73,8 @@ static backend_limits limits_for(const model_spec *spec, size_t context, size_t 
     backend_limits limits = {.rows = size_min(chunk, DECODER_SLICE),
                              .context = context,
                              .latent = *latent,
-                             .indexer = spec->indexer};
+                             .indexer = spec->indexer,
+                             .deltanet = spec->deltanet};
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         limits.columns = size_max(limits.columns, inputs[i]);
     for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
