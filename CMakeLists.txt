@@ -16,9 +16,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # The compiler may not fuse or reorder float operations: every rounding is part of a kernel's
 # specification. The other two flags change no value, and let it vectorise selects and roots.
-add_compile_options(-ffp-contract=off -fno-trapping-math -fno-math-errno)
-add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
-                    $<$<BOOL:${WEIR_WERROR}>:-Werror>)
+set(float_flags -ffp-contract=off -fno-trapping-math -fno-math-errno)
+set(warnings -Wall -Wextra -Wshadow -Wvla $<$<BOOL:${WEIR_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${float_flags};${warnings}>"
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 add_compile_definitions(_GNU_SOURCE WEIR_VERSION="${PROJECT_VERSION}")
 if(WEIR_SANITIZE)
   add_compile_options(-g -O2 -fsanitize=address,undefined -fno-sanitize-recover=all)
@@ -33,6 +34,7 @@ pkg_check_modules(PROGRAM_DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libedi
 pkg_check_modules(URING IMPORTED_TARGET liburing)
 
 include(cmake/kernels.cmake)
+include(cmake/cuda.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/backend/(cpu/portable|cpu/vector|cuda)/")

@@ -8,6 +8,8 @@ target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(test_support PUBLIC weir_static PkgConfig::CMOCKA)
 
+add_subdirectory(backend/emulated_cuda)
+
 file(GLOB program_sources CONFIGURE_DEPENDS */*.c)
 list(REMOVE_ITEM program_sources ${support_sources})
 foreach(source ${program_sources})
@@ -17,6 +19,17 @@ foreach(source ${program_sources})
   if(name MATCHES "^test_")
     add_test(NAME ${name} COMMAND ${name})
   endif()
+  if(name MATCHES "^test_card_")
+    add_dependencies(${name} weir-emulated)
+  endif()
+endforeach()
+
+# bench/card_NAME.c times ops on a device, and becomes tests/bench_card_NAME.
+file(GLOB card_benches CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/card_*.c)
+foreach(source ${card_benches})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(bench_${name} ${source})
+  target_link_libraries(bench_${name} PRIVATE test_support)
 endforeach()
 
 # The AVX-512 kernels once more, through SIMDe, so that any AVX2 machine can test their bits.
