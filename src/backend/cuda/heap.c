@@ -56,7 +56,7 @@ static slab *add_slab(card_heap *heap, size_t buffer_bytes, size_t n_alike)
     const size_t wanted = size_min(size_min(n_alike, SLAB_BUFFERS) * buffer_bytes,
                                    size_min(SLAB_BYTES, heap_free_bytes(heap) / 8));
     const size_t bytes =
-        size_max(size_round_up(buffer_bytes, heap->unit), wanted - wanted % heap->unit);
+        size_round_up(size_max(wanted / buffer_bytes, 1) * buffer_bytes, heap->unit);
     if (bytes > heap_free_bytes(heap))
         return NULL;
     slab *slabs =
