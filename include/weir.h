@@ -103,7 +103,7 @@ typedef struct {
     int32_t context;             /* tokens per sequence */
     int32_t chunk;               /* most rows per forward pass */
     int32_t threads;
-    const char *device;    /* "auto" or "cpu" */
+    const char *device;    /* "auto", "cpu", or "cuda" with an optional ":N" */
     const char *cpu_tier;  /* caps the kernels: "portable", "avx2", "avx512" or "neon" */
     const char *precision; /* "fast", "f32" or "native" */
     weir_progress progress;
@@ -119,6 +119,8 @@ typedef struct {
     const char
         *cache_folder; /* where hot experts are remembered between runs; NULL keeps nothing */
     weir_warning warning;
+    uint64_t device_memory_bytes; /* ceiling on what the model takes of the device's memory */
+    const char *plugin_folder; /* holds libweir-cuda.so; by default, the folder of this library */
 } weir_options;
 #define WEIR_OPTIONS_INIT                                                                          \
     {                                                                                              \
@@ -158,6 +160,13 @@ typedef struct {
     double disk_seconds;       /* with reads of experts in flight */
     double disk_wait_seconds;  /* with nothing to compute meanwhile */
     uint64_t expert_memory_bytes; /* that routed experts hold now */
+    char device[96];              /* the maker's name for it; empty for the CPU alone */
+    int32_t
+        device_layers; /* the last so many, whose dense part and state it holds, with the head */
+    uint64_t device_memory_bytes;   /* its ceiling */
+    uint64_t device_resident_bytes; /* of resident_bytes */
+    uint64_t device_expert_bytes;   /* held now; before loading, planned */
+    uint64_t device_expert_hits;    /* of expert_hits */
 } weir_model_info;
 #define WEIR_MODEL_INFO_INIT                                                                       \
     {                                                                                              \
@@ -220,6 +229,8 @@ typedef struct {
     /* Why that could not be measured, or NULL. The speeds then leave the disk out. */
     const char *disk_failure;
     bool disk_stand_in; /* the weights' file has holes, so a temporary file beside it was timed */
+    /* Of a device's ceiling, if there is one. These need no measuring. */
+    weir_division device_empty, device_full;
 } weir_forecast;
 #define WEIR_FORECAST_INIT                                                                         \
     {                                                                                              \
@@ -301,6 +312,7 @@ typedef struct {
     uint64_t passes, expert_lookups, expert_hits, disk_bytes;
     uint64_t prefetched_bytes;
     double disk_seconds, disk_wait_seconds;
+    uint64_t device_expert_hits;
 } weir_reply;
 #define WEIR_REPLY_INIT                                                                            \
     {                                                                                              \

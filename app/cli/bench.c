@@ -63,6 +63,7 @@ static weir_status measure(bench *b, size_t repeat, weir_error *why)
         .passes = after.passes - before.passes,
         .expert_lookups = after.expert_lookups - before.expert_lookups,
         .expert_hits = after.expert_hits - before.expert_hits,
+        .device_expert_hits = after.device_expert_hits - before.device_expert_hits,
         .disk_bytes = after.disk_bytes - before.disk_bytes,
         .prefetched_bytes = after.prefetched_bytes - before.prefetched_bytes,
         .disk_seconds = after.disk_seconds - before.disk_seconds,
@@ -98,6 +99,8 @@ static void print_medians(bench *b)
         speed_add_to_json(&speed, out);
         json_object_object_add(out, "threads", json_object_new_int(info->threads));
         json_object_object_add(out, "cpu_tier", json_object_new_string(info->cpu_tier));
+        json_object_object_add(out, "device",
+                               json_object_new_string(info->device[0] ? info->device : "cpu"));
         output_json(out);
         return;
     }
@@ -108,6 +111,10 @@ static void print_medians(bench *b)
         printf("prefill %-6d %9.1f tokens/s\n", args->bench_prompt, speed.prefill_tok_s);
     if (args->bench_decode)
         printf("decode  %-6d %9.1f tokens/s\n", args->bench_decode, speed.decode_tok_s);
+    if (args->bench_decode && info->device[0]) {
+        speed_print_device(&speed, info, stdout);
+        putchar('\n');
+    }
     if (!args->bench_decode || !info->streams_experts)
         return;
     speed_print_streaming(&speed, stdout);

@@ -111,6 +111,10 @@ void conversation_print_speed(const loaded_model *loaded, const written_reply *w
     fprintf(stderr, ", %.1f/s; reply: %zu tokens", speed->prefill_tok_s, reply->n_tokens);
     if (reply->passes)
         fprintf(stderr, ", %.1f/s", speed->decode_tok_s);
+    if (loaded->info.device[0] && reply->passes) {
+        fputs("; ", stderr);
+        speed_print_device(speed, &loaded->info, stderr);
+    }
     if ((loaded->info.streams_experts || reply->disk_bytes) && reply->passes) {
         fputs("; ", stderr);
         speed_print_streaming(speed, stderr);

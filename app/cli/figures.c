@@ -19,6 +19,7 @@ speed_figures speed_of_decode(const weir_reply *reply)
         .prefetched_bytes_per_token = speed_ratio((double)reply->prefetched_bytes, n),
         .disk_bytes_per_second = speed_ratio((double)reply->disk_bytes, reply->disk_seconds),
         .disk_wait_share = speed_ratio(reply->disk_wait_seconds, reply->decode_seconds),
+        .device_hit_rate = speed_ratio((double)reply->device_expert_hits, lookups),
     };
 }
 
@@ -36,6 +37,13 @@ void speed_print_streaming(const speed_figures *speed, FILE *stream)
             speed->disk_bytes_per_second / 1e9);
 }
 
+void speed_print_device(const speed_figures *speed, const weir_model_info *info, FILE *stream)
+{
+    fprintf(stream, "%s: %d layers", info->device, info->device_layers);
+    if (info->routed_bytes)
+        fprintf(stream, ", %.0f%% of the experts used", 100 * speed->device_hit_rate);
+}
+
 void speed_add_to_json(const speed_figures *speed, json_object *object)
 {
     json_object_object_add(object, "prefill_tok_s", output_number(speed->prefill_tok_s));
@@ -48,6 +56,7 @@ void speed_add_to_json(const speed_figures *speed, json_object *object)
     json_object_object_add(object, "disk_bytes_per_second",
                            output_number(speed->disk_bytes_per_second));
     json_object_object_add(object, "disk_wait_share", output_number(speed->disk_wait_share));
+    json_object_object_add(object, "device_hit_rate", output_number(speed->device_hit_rate));
     json_object_object_add(object, "limit", json_object_new_string(speed_limit(speed)));
 }
 

@@ -15,13 +15,21 @@ static void rename_stand_in(weir_error *why, const hub_model *model, const char 
         status_write(why, "%.*s%s", (int)strcspn(name, ":"), name, why->message + length);
 }
 
+static void show_warning(void *context, const char *message)
+{
+    (void)context;
+    fprintf(stderr, "weir: warning: %s\n", message);
+}
+
 static weir_status forecast_model(const cli_args *args, scratch_folder *stand_in,
                                   plan_report *report, weir_error *why)
 {
     hub_model model;
     STATUS_TRY(hub_preview(args->model, args->revision, stand_in, &model, why));
+    weir_options options = args->load;
+    options.warning = show_warning;
     const weir_status status =
-        weir_model_forecast(model.path.text, &args->load, &report->info, &report->forecast, why);
+        weir_model_forecast(model.path.text, &options, &report->info, &report->forecast, why);
     if (stand_in->remover) {
         report->download_bytes = model.bytes;
         if (status != WEIR_OK)

@@ -61,6 +61,21 @@ static void add_division(json_object *out, const char *key, const weir_division 
     json_object_object_add(out, key, parts);
 }
 
+static void add_device(json_object *out, const plan_report *report)
+{
+    const weir_model_info *info = &report->info;
+    json_object *device = info->device[0] ? json_object_new_object() : NULL;
+    json_object_object_add(out, "device", device);
+    if (!device)
+        return;
+    add_text(device, "name", info->device);
+    add_count(device, "memory_bytes", info->device_memory_bytes);
+    add_count(device, "layers", (uint64_t)info->device_layers);
+    add_count(device, "resident_bytes", info->device_resident_bytes);
+    add_division(device, "empty_context", &report->forecast.device_empty);
+    add_division(device, "full_context", &report->forecast.device_full);
+}
+
 static void add_placement(json_object *out, const plan_report *report)
 {
     const weir_model_info *info = &report->info;
@@ -70,6 +85,7 @@ static void add_placement(json_object *out, const plan_report *report)
     add_count(out, "expert_cache_bytes", info->expert_cache_bytes);
     add_division(out, "empty_context", &report->forecast.empty);
     add_division(out, "full_context", &report->forecast.full);
+    add_device(out, report);
 }
 
 /* Null where it would rest on a disk that could not be measured. */

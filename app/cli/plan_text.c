@@ -44,10 +44,11 @@ static void print_contents(const plan_report *report)
                                        : "A longer sequence is refused without --dense-attention.");
 }
 
-static ceiling_parts parts_of(const weir_model_info *info, const weir_division *division)
+static ceiling_parts parts_of(uint64_t ceiling, uint64_t resident_bytes,
+                              const weir_division *division)
 {
-    ceiling_parts parts = {{info->resident_bytes, division->expert_bytes, division->state_bytes,
-                            division->scratch_bytes, division->process_bytes, info->memory_bytes}};
+    ceiling_parts parts = {{resident_bytes, division->expert_bytes, division->state_bytes,
+                            division->scratch_bytes, division->process_bytes, ceiling}};
     for (size_t i = 0; i < UNUSED; i++)
         parts.bytes[UNUSED] -= size_min(parts.bytes[i], parts.bytes[UNUSED]);
     return parts;
@@ -66,33 +67,78 @@ static void print_bar(const char *label, const ceiling_parts *parts, uint64_t ce
     puts("]");
 }
 
+/* One ceiling, as the context is empty and full. */
+typedef struct {
+    uint64_t ceiling, resident_bytes;
+    const weir_division *empty, *full;
+    const char *experts, *overhead; /* what to call those parts; the first may be NULL */
+} ceiling_table;
+
+static void print_table(const ceiling_table *table)
+{
+    const char *const names[N_PARTS] = {"resident weights", table->experts,  "sequence state",
+                                        "scratch",          table->overhead, "unused"};
+    const ceiling_parts empty = parts_of(table->ceiling, table->resident_bytes, table->empty);
+    const ceiling_parts full = parts_of(table->ceiling, table->resident_bytes, table->full);
+    printf("  %-18s %14s %14s\n", "", "empty context", "full context");
+    for (size_t i = 0; i < N_PARTS; i++)
+        if (names[i])
+            printf("  %c %-16s %14s %14s\n", marks[i], names[i], size_format(empty.bytes[i]).text,
+                   size_format(full.bytes[i]).text);
+    print_bar("empty", &empty, table->ceiling);
+    print_bar("full", &full, table->ceiling);
+}
+
+static void print_share(const ceiling_table *table, uint64_t routed_bytes, const char *of_what)
+{
+    printf("Slots hold %.1f%% of %s",
+           100 * (double)table->empty->expert_bytes / (double)routed_bytes, of_what);
+    if (table->full->expert_bytes < table->empty->expert_bytes)
+        printf(", falling to %.1f%% as the context fills",
+               100 * (double)table->full->expert_bytes / (double)routed_bytes);
+    puts(".");
+}
+
 static void print_memory(const plan_report *report)
 {
     const weir_model_info *info = &report->info;
-    const char *const names[N_PARTS] = {
-        "resident weights", info->streams_experts ? "expert slots" : "routed experts",
-        "sequence state",   "scratch",
-        "the program",      "unused"};
-    const ceiling_parts empty = parts_of(info, &report->forecast.empty);
-    const ceiling_parts full = parts_of(info, &report->forecast.full);
+    const bool has_slots = info->streams_experts || info->device[0];
+    const ceiling_table table = {info->memory_bytes,
+                                 info->resident_bytes - info->device_resident_bytes,
+                                 &report->forecast.empty,
+                                 &report->forecast.full,
+                                 !info->routed_bytes ? NULL
+                                 : has_slots         ? "expert slots"
+                                                     : "routed experts",
+                                 "the program"};
     printf("\nMemory: a ceiling of %s (the least is %" PRIu64 "M); context %d, chunk %d\n",
            size_format(info->memory_bytes).text, info->minimum_memory_bytes / MIB, info->context,
            info->chunk);
-    printf("  %-18s %14s %14s\n", "", "empty context", "full context");
-    for (size_t i = 0; i < N_PARTS; i++)
-        if (i != EXPERTS || info->routed_bytes)
-            printf("  %c %-16s %14s %14s\n", marks[i], names[i], size_format(empty.bytes[i]).text,
-                   size_format(full.bytes[i]).text);
-    print_bar("empty", &empty, info->memory_bytes);
-    print_bar("full", &full, info->memory_bytes);
+    print_table(&table);
     if (!info->streams_experts)
         return;
-    printf("  Experts stream from disk. Slots hold %.1f%% of them",
-           100 * (double)empty.bytes[EXPERTS] / (double)info->routed_bytes);
-    if (full.bytes[EXPERTS] < empty.bytes[EXPERTS])
-        printf(", falling to %.1f%% as the context fills",
-               100 * (double)full.bytes[EXPERTS] / (double)info->routed_bytes);
-    puts(".");
+    fputs("  Experts stream from disk. ", stdout);
+    print_share(&table, info->routed_bytes, "them");
+}
+
+static void print_device(const plan_report *report)
+{
+    const weir_model_info *info = &report->info;
+    const ceiling_table table = {info->device_memory_bytes,
+                                 info->device_resident_bytes,
+                                 &report->forecast.device_empty,
+                                 &report->forecast.device_full,
+                                 info->routed_bytes ? "expert slots" : NULL,
+                                 "the driver"};
+    printf("\n%s: a ceiling of %s; it runs the head and %s %d layers\n", info->device,
+           size_format(table.ceiling).text,
+           info->device_layers == report->forecast.layers ? "all" : "the last",
+           info->device_layers);
+    print_table(&table);
+    if (!info->routed_bytes)
+        return;
+    fputs("  ", stdout);
+    print_share(&table, info->routed_bytes, "the experts");
 }
 
 static int decimals_for(double speed)
@@ -125,7 +171,8 @@ static void print_speeds(const plan_report *report)
                forecast->given_hit_rate < 0 ? " (see --hit-rate)" : "");
     printf("\n  prefill  %s %.*f tokens/s, for %d tokens\n", about, decimals_for(prefill), prefill,
            forecast->prompt_tokens);
-    printf("  a token  reads %s from RAM and %s from disk\n", size_format(from_ram).text,
+    printf("  a token  reads %s from %s and %s from disk\n", size_format(from_ram).text,
+           info->device[0] ? "the GPU's memory and RAM," : "RAM",
            from_disk ? size_format(from_disk).text : "nothing");
     if (info->streams_experts)
         print_disk(forecast);
@@ -150,6 +197,8 @@ void plan_print_text(const plan_report *report)
     if (!report->fits)
         return;
     print_memory(report);
+    if (report->info.device[0])
+        print_device(report);
     if (report->forecast.measure)
         print_speeds(report);
     if (report->forecast.larger[0].memory_bytes)

@@ -367,7 +367,8 @@ typedef struct {
     size_t (*free_bytes)(const backend *self); /* under its ceiling */
     /* Refuses a matrix that it cannot multiply. */
     weir_status (*check_matrix)(const backend *self, const backend_matrix *matrix, weir_error *why);
-    /* An upload that waits only for `after`, and so runs beside the ops queued since then. */
+    /* An upload that waits only for `after`, which may be 0 for nothing, and so runs beside the ops
+     * queued since. */
     void (*stage)(backend *self, const op_copy *op, backend_event after);
     void (*slot_experts)(backend *self, const op_slot_experts *op);
 } backend_ops;

@@ -80,7 +80,7 @@ static void *allocate(mem_budget *budget, size_t bytes, size_t alignment)
         .charged = size_round_up(alignment + bytes, paged ? MEM_PAGE : MEM_ALIGNMENT),
         .mapped = paged && !HEAP_ONLY,
     };
-    if (!charge(budget, header.charged, alignment != MEM_PAGE))
+    if (!charge(budget, header.charged, true))
         return NULL;
     header.start =
         header.mapped ? map_zeroed(header.charged) : heap_zeroed(alignment + bytes, alignment);
@@ -102,7 +102,7 @@ void *mem_alloc(mem_budget *budget, size_t count, size_t size)
     return allocate(budget, bytes, MEM_ALIGNMENT);
 }
 
-void *mem_alloc_spare_pages(mem_budget *budget, size_t bytes)
+void *mem_alloc_pages(mem_budget *budget, size_t bytes)
 {
     return allocate(budget, bytes, MEM_PAGE);
 }

@@ -20,12 +20,11 @@ typedef struct mem_budget {
 /* Returns count * size bytes aligned to MEM_ALIGNMENT, or NULL. A NULL budget has no limit. */
 void *mem_alloc(mem_budget *budget, size_t count, size_t size);
 
-/* The same, aligned to MEM_PAGE, and returned to the system as soon as it is freed. Nothing is
- * reclaimed to make room for it. */
-void *mem_alloc_spare_pages(mem_budget *budget, size_t bytes);
+/* The same, on pages of its own, which return to the system as soon as it is freed. */
+void *mem_alloc_pages(mem_budget *budget, size_t bytes);
 
-/* Several of those, or none. They lie side by side so that huge pages can span them, which makes
- * direct reads into them much faster. Each is freed on its own. */
+/* Several of those, or none; nothing is reclaimed to make room. They lie side by side so that huge
+ * pages can span them, which makes direct reads into them much faster. Each is freed on its own. */
 bool mem_alloc_spare_run(mem_budget *budget, size_t bytes, size_t count, void **blocks);
 
 /* Makes room for `needed` elements in a growing array, which may start as NULL. Returns the

@@ -79,23 +79,30 @@ static weir_status run_arm(checker *c, weir_model *model, const char *name, feed
     return status;
 }
 
-static weir_status run_reopened(checker *c, const weir_options *options, const char *name,
-                                weir_error *why)
+static weir_status run_reopened(checker *c, const weir_options *options,
+                                const device_seams *placement, const char *name,
+                                const char *skipped, weir_error *why)
 {
+    if (skipped) {
+        c->request.on_arm(c->request.context, &(weir_check_arm){.name = name, .skipped = skipped});
+        return WEIR_OK;
+    }
     weir_model *model;
-    STATUS_TRY(weir_model_open(c->path, options, &model, why));
+    STATUS_TRY(engine_open(c->path, options, &(engine_seams){.device = *placement}, &model, why));
     const weir_status status = run_arm(c, model, name, FEED_SPLIT, why);
     weir_model_close(model);
     return status;
 }
 
-static void skip_arm(const checker *c, const char *name, const char *reason)
-{
-    c->request.on_arm(c->request.context, &(weir_check_arm){.name = name, .skipped = reason});
-}
+/* What the model turned out to be. */
+typedef struct {
+    cpu_tier tier;
+    bool routed, on_device;
+    size_t n_layers;
+} model_traits;
 
-/* The arms that need no other settings. Gives what the model turned out to be. */
-static weir_status run_feeds(checker *c, cpu_tier *tier, bool *routed, weir_error *why)
+/* The arms that need no other settings. */
+static weir_status run_feeds(checker *c, model_traits *traits, weir_error *why)
 {
     const size_t n_tokens = c->request.n_tokens;
     weir_options options = c->options;
@@ -103,8 +110,8 @@ static weir_status run_feeds(checker *c, cpu_tier *tier, bool *routed, weir_erro
     options.reserved_bytes += mem_cost(n_tokens * c->vocabulary * sizeof(float));
     weir_model *model;
     STATUS_TRY(weir_model_open(c->path, &options, &model, why));
-    *tier = model->tier;
-    *routed = model->decoder->experts != NULL;
+    *traits = (model_traits){model->tier, model->decoder->experts != NULL,
+                             model->sides[SIDE_DEVICE] != NULL, model->decoder->spec.n_layers};
     weir_status status = engine_check_tokens(model, c->request.tokens, n_tokens, n_tokens, why);
     if (status == WEIR_OK &&
         !(c->reference = mem_alloc(NULL, n_tokens * c->vocabulary, sizeof(float))))
@@ -119,31 +126,54 @@ static weir_status run_feeds(checker *c, cpu_tier *tier, bool *routed, weir_erro
     return status;
 }
 
-static weir_status run_arms(checker *c, weir_error *why)
+#define NO_EXPERTS "the model has no routed experts"
+#define OWN_ROUNDING "at the native precision, the device rounds otherwise than the CPU"
+
+static weir_status run_cpu_arms(checker *c, const model_traits *traits, const char *skipped,
+                                weir_error *why)
 {
     static const char *const tier_arms[] = {"tier-portable", "tier-avx2", "tier-avx512"};
-    cpu_tier best;
-    bool routed;
-    STATUS_TRY(run_feeds(c, &best, &routed, why));
-
-    weir_options options = c->options;
+    const device_seams planned = {0};
+    weir_options on_cpu = c->options;
+    on_cpu.device = "cpu";
+    weir_options options = on_cpu;
     options.threads = 1;
-    STATUS_TRY(run_reopened(c, &options, "one-thread", why));
+    STATUS_TRY(run_reopened(c, &options, &planned, "one-thread", skipped, why));
     for (cpu_tier tier = 0; tier < COUNT_OF(tier_arms); tier++) {
-        options = c->options;
+        options = on_cpu;
         options.cpu_tier = cpu_tier_name(tier);
-        if (tier <= best)
-            STATUS_TRY(run_reopened(c, &options, tier_arms[tier], why));
-        else
-            skip_arm(c, tier_arms[tier],
-                     cpu_tier_present(tier) ? "above the --cpu-tier cap" : "this CPU lacks it");
+        const char *lacking =
+            cpu_tier_present(tier) ? "above the --cpu-tier cap" : "this CPU lacks it";
+        STATUS_TRY(run_reopened(c, &options, &planned, tier_arms[tier],
+                                tier <= traits->tier ? skipped : lacking, why));
     }
-    options = c->options;
+    options = on_cpu;
     options.expert_cache_bytes = 0;
-    if (routed)
-        return run_reopened(c, &options, "empty-expert-cache", why);
-    skip_arm(c, "empty-expert-cache", "the model has no routed experts");
-    return WEIR_OK;
+    return run_reopened(c, &options, &planned, "empty-expert-cache",
+                        traits->routed ? skipped : NO_EXPERTS, why);
+}
+
+static weir_status run_device_arms(checker *c, const model_traits *traits, const char *skipped,
+                                   weir_error *why)
+{
+    const char *skips_experts = traits->routed ? skipped : NO_EXPERTS;
+    const device_seams half = {.n_host_layers = (traits->n_layers + 1) / 2};
+    const device_seams on_host = {.absent_share = 1, .send_from_rows = SIZE_MAX};
+    const device_seams moving = {.absent_share = 0.5, .send_from_rows = 2, .restless = true};
+    STATUS_TRY(run_reopened(c, &c->options, &half, "half-the-layers", skipped, why));
+    STATUS_TRY(run_reopened(c, &c->options, &on_host, "experts-on-cpu", skips_experts, why));
+    return run_reopened(c, &c->options, &moving, "experts-moving", skips_experts, why);
+}
+
+static weir_status run_arms(checker *c, weir_error *why)
+{
+    model_traits traits;
+    STATUS_TRY(run_feeds(c, &traits, why));
+    const bool native =
+        traits.on_device && c->options.precision && strcmp(c->options.precision, "native") == 0;
+    STATUS_TRY(run_cpu_arms(c, &traits, native ? OWN_ROUNDING : NULL, why));
+    return traits.on_device ? run_device_arms(c, &traits, native ? OWN_ROUNDING : NULL, why)
+                            : WEIR_OK;
 }
 
 weir_status weir_check(const char *path, const weir_options *options,

@@ -7,6 +7,8 @@
 
 /* hit rate = (cached share)^this. It fits the least local routing that has been reported. */
 #define HIT_RATE_EXPONENT 0.45
+#define LINK_RATE 2e10        /* bytes a second to a device: most of sixteen lanes of PCIe 4 */
+#define HANDOVER_SECONDS 3e-5 /* in a layer whose choices the host must learn from a device */
 enum { PROMPT_TOKENS = 512 };
 
 typedef struct {
@@ -20,7 +22,8 @@ typedef struct {
 
 static double cached_share(const estimator *e, const store_plan *plan)
 {
-    return plan->streams ? fmin(1, (double)plan->cache_bytes / e->routed_bytes) : 1;
+    const size_t held = plan->cache_bytes + e->model->costs.device_expert_bytes;
+    return plan->reads_disk ? fmin(1, (double)held / e->routed_bytes) : 1;
 }
 
 /* The dense part waits for each layer's experts, which are computed while others are being read. */
@@ -56,7 +59,7 @@ static store_plan plan_under(const weir_model *model, size_t ceiling)
     plan_input input = model->costs;
     input.ceiling = ceiling;
     input.cache_limit = WEIR_NO_LIMIT;
-    store_plan plan = {.streams = true};
+    store_plan plan = {.reads_disk = true};
     plan_make(&input, &plan, NULL);
     return plan;
 }
@@ -75,7 +78,7 @@ static size_t ceiling_for_everything(const weir_model *model)
     size_t low = model->ceiling / MIB, high = SIZE_MAX / 4 / MIB;
     while (low + 1 < high) {
         const size_t middle = (low + high) / 2;
-        *(plan_under(model, middle * MIB).streams ? &low : &high) = middle;
+        *(plan_under(model, middle * MIB).reads_disk ? &low : &high) = middle;
     }
     /* The process's own size varies from run to run. */
     return size_round_up(high + 2, high > 4096 ? 1024 : high > 256 ? 64 : 1) * MIB;
@@ -85,7 +88,7 @@ static size_t ceiling_for_everything(const weir_model *model)
 static void list_larger(const estimator *e, weir_forecast *out)
 {
     const size_t n_steps = COUNT_OF(out->larger) - 1, planned = e->model->ceiling;
-    if (!plan_under(e->model, planned).streams)
+    if (!plan_under(e->model, planned).reads_disk)
         return; /* only the limit on the cache makes it stream */
     const size_t most = ceiling_for_everything(e->model);
     size_t n = 0;
@@ -93,7 +96,7 @@ static void list_larger(const estimator *e, weir_forecast *out)
         const double ratio = pow((double)most / (double)planned, (double)step / (double)n_steps);
         const size_t ceiling = round_ceiling_up((size_t)((double)planned * ratio));
         const store_plan plan = plan_under(e->model, ceiling);
-        if (ceiling <= previous || !plan.streams)
+        if (ceiling <= previous || !plan.reads_disk)
             continue;
         const double share = cached_share(e, &plan);
         out->larger[n++] =
@@ -128,6 +131,30 @@ static void measure_disk(estimator *e, weir_model *model, weir_forecast *out)
         e->disk_rate = rate.bytes_per_second;
 }
 
+/* Each side takes its share of the layers. In the device's, the two work on experts at once, and a
+ * prompt's experts cross the link. */
+static weir_status probe_both_sides(estimator *e, model_decoder *decoder, weir_error *why)
+{
+    const size_t n_layers = decoder->spec.n_layers - decoder->n_host_layers;
+    const double share = (double)n_layers / (double)decoder->spec.n_layers;
+    double its_experts = 0;
+    for (size_t i = decoder->n_host_layers; i < decoder->spec.n_layers; i++)
+        its_experts += (double)store_layer_bytes(&decoder->routed[i]);
+    const double absent = fmax(0, its_experts - (double)e->model->costs.device_expert_bytes);
+    const double hit_rate = absent > 0 ? pow(1 - absent / its_experts, HIT_RATE_EXPONENT) : 1;
+    probe_times device, host = {0};
+    STATUS_TRY(probe_compute(decoder, SIDE_DEVICE, e->prompt_tokens, &device, why));
+    if (share < 1 || absent > 0)
+        STATUS_TRY(probe_compute(decoder, SIDE_HOST, e->prompt_tokens, &host, why));
+    e->times.dense = share * device.dense + (1 - share) * host.dense +
+                     (absent > 0 ? (double)n_layers * HANDOVER_SECONDS : 0);
+    e->times.resident_experts = e->times.streamed_experts =
+        (1 - share) * host.streamed_experts +
+        share * fmax(hit_rate * device.streamed_experts, (1 - hit_rate) * host.streamed_experts);
+    e->times.prompt = share * device.prompt + (1 - share) * host.prompt + absent / LINK_RATE;
+    return WEIR_OK;
+}
+
 weir_status estimate_speeds(weir_model *model, weir_forecast *forecast, weir_error *why)
 {
     const store_plan plan = model->decoder->plan; /* which the probe shrinks */
@@ -137,17 +164,25 @@ weir_status estimate_speeds(weir_model *model, weir_forecast *forecast, weir_err
                    .routed_bytes_per_token = (double)forecast->routed_bytes_per_token,
                    .prompt_tokens = size_min(PROMPT_TOKENS, plan.context),
                    .disk_rate = INFINITY};
-    if (plan.streams)
+    if (plan.reads_disk)
         measure_disk(&e, model, forecast);
-    STATUS_TRY(
-        probe_compute(model->decoder, team_size(model->team), e.prompt_tokens, &e.times, why));
+    if (!model->sides[SIDE_DEVICE]) {
+        STATUS_TRY(probe_compute(model->decoder, SIDE_HOST, e.prompt_tokens, &e.times, why));
+    } else {
+        const weir_status status = probe_both_sides(&e, model->decoder, why);
+        /* The plan left neither side room for the other's layers. */
+        forecast->measure = status != WEIR_NO_MEMORY;
+        if (status != WEIR_OK)
+            return forecast->measure ? status : WEIR_OK;
+    }
 
     const double share = cached_share(&e, &plan);
-    const double hit_rate = plan.streams ? assume_hit_rate(&e, share, forecast->given_hit_rate) : 1;
+    const double hit_rate =
+        plan.reads_disk ? assume_hit_rate(&e, share, forecast->given_hit_rate) : 1;
     forecast->planned = outlook_at(&e, model->ceiling, share, hit_rate, plan.streams);
     forecast->prompt_tokens = (int32_t)e.prompt_tokens;
     forecast->prefill_tok_s = (double)e.prompt_tokens / prefill_seconds(&e, &plan);
-    if (plan.streams)
+    if (plan.reads_disk)
         list_larger(&e, forecast);
     return WEIR_OK;
 }

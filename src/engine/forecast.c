@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "engine/device.h"
 #include "engine/estimate.h"
 
 typedef struct {
@@ -88,14 +89,15 @@ static weir_division divide(const weir_model *model, const weir_model_info *info
 {
     const plan_input *costs = &model->costs;
     const store_plan *plan = &model->decoder->plan;
-    const size_t state = state_bytes(model->decoder, tokens, plan->chunk);
+    const size_t state = state_bytes(model->decoder, SIDE_HOST, tokens, plan->chunk);
     const size_t read_buffers = plan->n_read_buffers * costs->read_buffer_bytes;
     weir_division out = {
         .process_bytes = costs->taken + costs->stream_bytes,
         .scratch_bytes = costs->working_bytes(model, tokens, plan->chunk) - state + read_buffers,
         .state_bytes = state,
     };
-    const size_t others = info->resident_bytes + out.process_bytes + out.scratch_bytes + state;
+    const size_t others = info->resident_bytes - info->device_resident_bytes + out.process_bytes +
+                          out.scratch_bytes + state;
     out.expert_bytes =
         size_min(info->expert_cache_bytes, costs->ceiling - size_min(others, costs->ceiling));
     return out;
@@ -130,6 +132,10 @@ weir_status weir_model_forecast(const char *path, const weir_options *options,
         if (status == WEIR_OK) {
             all.empty = divide(model, &planned, 1);
             all.full = divide(model, &planned, (size_t)planned.context);
+            if (model->sides[SIDE_DEVICE]) {
+                all.device_empty = device_divide(model, 1);
+                all.device_full = device_divide(model, (size_t)planned.context);
+            }
             if (all.measure)
                 status = estimate_speeds(model, &all, error);
         } else {

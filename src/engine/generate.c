@@ -153,6 +153,7 @@ static weir_status run(generator *g, weir_reply *reply, weir_error *why)
     reply->passes = after.passes - before.passes;
     reply->expert_lookups = after.expert_lookups - before.expert_lookups;
     reply->expert_hits = after.expert_hits - before.expert_hits;
+    reply->device_expert_hits = after.device_expert_hits - before.device_expert_hits;
     reply->disk_bytes = after.disk_bytes - before.disk_bytes;
     reply->prefetched_bytes = after.prefetched_bytes - before.prefetched_bytes;
     reply->disk_seconds = after.disk_seconds - before.disk_seconds;

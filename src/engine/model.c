@@ -5,6 +5,7 @@
 #include "base/read_queue.h"
 #include "base/size.h"
 #include "base/system.h"
+#include "engine/device.h"
 #include "store/copies.h"
 
 /* For what the budget does not see: code not yet paged in, the heap's slack, a request's JSON. */
@@ -46,9 +47,6 @@ static weir_status choose_tier(const char *cap, cpu_tier *out, weir_error *why)
 
 static weir_status check_options(const weir_options *options, weir_error *why)
 {
-    if (!is_unset_or(options->device, "auto") && !is_unset_or(options->device, "cpu"))
-        return status_fail(why, WEIR_UNSUPPORTED, "this build has no device '%s'; use --device cpu",
-                           options->device);
     /* The CPU's own float units give the bits of `fast`. */
     if (!is_unset_or(options->precision, "fast") && !is_unset_or(options->precision, "f32") &&
         !is_unset_or(options->precision, "native"))
@@ -87,37 +85,38 @@ static weir_status open_files(weir_model *model, const char *path, const file_fa
     return WEIR_OK;
 }
 
-static weir_status open_device(weir_model *model, const weir_options *options,
-                               const engine_seams *seams, weir_error *why)
+static weir_status open_host(weir_model *model, const weir_options *options,
+                             const engine_seams *seams, weir_error *why)
 {
     const size_t n_threads = options->threads ? (size_t)options->threads : system_cores();
     STATUS_TRY(team_open(&model->team, &model->budget, n_threads, why));
     const cpu_options cpu = {model->team, model->tier,
                              options->precision && !strcmp(options->precision, "f32")};
-    STATUS_TRY(cpu_open(&model->device, &model->budget, &cpu, why));
+    STATUS_TRY(cpu_open(&model->sides[SIDE_HOST], &model->budget, &cpu, why));
     if (seams->wrap_backend)
-        model->device = seams->wrap_backend(model->device);
+        model->sides[SIDE_HOST] = seams->wrap_backend(model->sides[SIDE_HOST]);
+    model->decoder->n_threads = n_threads;
+    model->ceiling = options->memory_bytes ? size_min(options->memory_bytes, SIZE_MAX / 4)
+                                           : system_default_ceiling();
     return WEIR_OK;
 }
 
 static size_t working_bytes(const void *context, size_t tokens, size_t chunk)
 {
     const weir_model *model = context;
-    return decoder_working_bytes(model->decoder, tokens, chunk) +
+    return decoder_working_bytes(model->decoder, SIDE_HOST, tokens, chunk) +
            sampler_bytes(model->decoder->spec.vocabulary) + TEXT_BYTES +
            tokens * TEXT_BYTES_PER_TOKEN;
 }
 
 /* What the process holds by now is measured, not estimated. The budget gets the rest. */
-static weir_status make_plan(weir_model *model, const weir_options *options, size_t earlier_peak,
-                             weir_error *why)
+static weir_status make_plan(weir_model *model, const weir_options *options,
+                             const engine_seams *seams, size_t earlier_peak, weir_error *why)
 {
     const size_t n_threads = team_size(model->team);
     const size_t resident = system_resident_bytes(), peak = system_peak_resident_bytes();
     const size_t outside = resident + UNSEEN_BYTES + options->reserved_bytes +
                            (n_threads + 1 + READ_QUEUE_THREADS) * SYSTEM_STACK_IN_USE;
-    model->ceiling = options->memory_bytes ? size_min(options->memory_bytes, SIZE_MAX / 4)
-                                           : system_default_ceiling();
     /* A ceiling that the user chose may take nearly all that there is. */
     const size_t available = system_available_bytes();
     const size_t unclaimed = resident + available - size_min(model->ceiling, resident + available);
@@ -126,19 +125,22 @@ static weir_status make_plan(weir_model *model, const weir_options *options, siz
         .ceiling = model->ceiling,
         .taken = outside,
         .peak = peak > earlier_peak ? peak : 0,
+        .trained_context = model->decoder->spec.trained_context,
         .working_bytes = working_bytes,
         .model = model,
         .context = (size_t)options->context,
         .chunk = (size_t)options->chunk,
         .cache_limit = options->expert_cache_bytes,
     };
-    decoder_cost(model->decoder, model->device, n_threads, &input);
     if (model->exact_positions)
         input.trained_context = size_min(input.trained_context, model->exact_positions);
+    STATUS_TRY(device_place(model, &seams->device, &input, why));
+    decoder_cost(model->decoder, &input);
     model->costs = input;
     STATUS_TRY(plan_make(&input, &model->decoder->plan, why));
     model->context_is_planned = options->context == 0;
-    model->budget.limit = model->budget.used + model->ceiling - outside;
+    model->budget.limit =
+        model->budget.used + model->ceiling - outside - model->device_facts.host_bytes;
     return WEIR_OK;
 }
 
@@ -153,8 +155,13 @@ static weir_status prepare(weir_model *model, const char *path, const weir_optio
         decoder_pack_resident(model->decoder, format_get(FORMAT_Q8_0));
     model->exact_positions =
         options->dense_attention ? 0 : model->decoder->spec.unindexed_positions;
-    STATUS_TRY(open_device(model, options, seams, why));
-    return make_plan(model, options, earlier_peak, why);
+    STATUS_TRY(open_host(model, options, seams, why));
+    STATUS_TRY(device_open(model, options, why));
+    weir_error reason;
+    const weir_status status = make_plan(model, options, seams, earlier_peak, &reason);
+    if (status != WEIR_OK && device_decline(model, options, &reason))
+        return make_plan(model, options, seams, earlier_peak, why);
+    return status == WEIR_OK ? WEIR_OK : status_fail(why, status, "%s", reason.message);
 }
 
 void engine_pass_on_warnings(weir_model *model)
@@ -170,6 +177,8 @@ static weir_status load(weir_model *model, const weir_options *options, const en
     weir_options settings = WEIR_OPTIONS_INIT;
     engine_copy_sized(&settings, options);
     const expert_options experts = {
+        .host = model->sides[SIDE_HOST],
+        .device = model->decoder->device_experts,
         .mirrors = settings.mirrors,
         .n_mirrors = settings.n_mirrors,
         .history_folder = settings.cache_folder,
@@ -177,8 +186,7 @@ static weir_status load(weir_model *model, const weir_options *options, const en
         .available_bytes = seams->available_bytes ? seams->available_bytes : system_available_bytes,
         .guessing = seams->guessing,
     };
-    resident_loader loader = {.device = model->device,
-                              .team = model->team,
+    resident_loader loader = {.team = model->team,
                               .budget = &model->budget,
                               .progress = model->progress,
                               .progress_context = model->progress_context};
@@ -246,8 +254,9 @@ void weir_model_close(weir_model *model)
     sampler_free(&model->sampler);
     pass_close(model->pass);
     decoder_close(model->decoder);
-    if (model->device)
-        model->device->ops->close(model->device);
+    device_close(model);
+    if (model->sides[SIDE_HOST])
+        model->sides[SIDE_HOST]->ops->close(model->sides[SIDE_HOST]);
     team_close(model->team);
     weir_tokenizer_close(model->text);
     checkpoint_close(model->source);
@@ -296,11 +305,18 @@ void weir_model_describe(const weir_model *model, weir_model_info *info)
     all.context = (int32_t)decoder->plan.context;
     all.chunk = (int32_t)decoder->plan.long_chunk;
     all.threads = (int32_t)team_size(model->team);
-    all.streams_experts = decoder->plan.streams;
+    all.streams_experts = decoder->plan.reads_disk;
     all.memory_bytes = model->ceiling;
     all.minimum_memory_bytes = decoder->plan.least_ceiling;
     all.expert_cache_bytes = size_min(decoder->plan.cache_bytes, all.routed_bytes);
     all.passes = model->passes;
+    if (model->sides[SIDE_DEVICE]) {
+        memcpy(all.device, model->device_facts.name, sizeof all.device);
+        all.device_layers = (int32_t)(decoder->spec.n_layers - decoder->n_host_layers);
+        all.device_memory_bytes = model->device_facts.memory_bytes;
+        all.device_resident_bytes = decoder_resident_bytes_on(decoder, SIDE_DEVICE);
+        all.device_expert_bytes = model->costs.device_expert_bytes;
+    }
     if (decoder->experts) {
         const expert_counts counts = experts_counts(decoder->experts);
         all.expert_lookups = counts.lookups;
@@ -310,6 +326,8 @@ void weir_model_describe(const weir_model *model, weir_model_info *info)
         all.disk_seconds = counts.disk_seconds;
         all.disk_wait_seconds = counts.waited_seconds;
         all.expert_memory_bytes = counts.held_bytes;
+        all.device_expert_bytes = counts.device_bytes;
+        all.device_expert_hits = counts.device_hits;
     }
     engine_copy_sized(info, &all);
 }

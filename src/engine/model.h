@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/cpu.h"
+#include "backend/plugin.h"
 #include "engine/defaults.h"
 #include "engine/sampler.h"
 #include "engine/text.h"
@@ -27,7 +28,10 @@ struct weir_model {
     weir_error text_error;
 
     thread_team *team;
-    backend *device;
+    backend *sides[SIDE_COUNT];
+    plugin_facts device_facts;
+    size_t device_room;    /* that was free under its ceiling at first */
+    size_t device_context; /* the most that it has room for */
     model_pass *pass;
     token_sampler sampler;
     uint64_t passes;
@@ -39,6 +43,15 @@ struct weir_sequence {
     int32_t tokens[]; /* [context + 1]: those evaluated, and a last one that may only be sampled */
 };
 
+/* Placements that the plan would not choose, for tests and the self-check. Zero leaves each to it.
+ */
+typedef struct {
+    size_t n_host_layers;
+    double absent_share; /* of the experts, that get no slot on the device */
+    size_t send_from_rows, n_sender_slots;
+    bool restless;
+} device_seams;
+
 /* Where tests reach under the public interface. */
 typedef struct {
     const file_faults *files;
@@ -46,6 +59,7 @@ typedef struct {
     backend *(*wrap_backend)(backend *cpu); /* the wrapper closes what it wraps */
     size_t (*available_bytes)(void);        /* in place of the system's */
     guess_policy guessing;
+    device_seams device;
 } engine_seams;
 
 weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,

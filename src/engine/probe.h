@@ -11,9 +11,9 @@ typedef struct {
     double prompt;                             /* all of it, in the plan's chunks */
 } probe_times;
 
-/* Takes a decoder that is planned but not loaded, and leaves it fit only to be closed. The prompt
- * fits the plan's context. */
-weir_status probe_compute(model_decoder *decoder, size_t n_threads, size_t prompt_tokens,
+/* The times if one side ran every layer. Takes a decoder that is planned but not loaded, and leaves
+ * it fit only to be probed again or closed. The prompt fits the plan's context. */
+weir_status probe_compute(model_decoder *decoder, model_side side, size_t prompt_tokens,
                           probe_times *out, weir_error *why);
 
 /* How many of a routed layer's experts `n_rows` rows use, if each chooses evenly. */

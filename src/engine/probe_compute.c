@@ -9,6 +9,7 @@
 #include "base/size.h"
 #include "engine/probe.h"
 #include "model/blocks.h"
+#include "store/tier.h"
 
 #define LEAST_ARENA_BYTES (256 * MIB)
 #define DECODE_SECONDS 0.3
@@ -23,6 +24,8 @@ enum {
     SLOW_SAMPLE_ROWS = 8,   /* for a step that would take too long with those */
     ROWS_PER_READ = 5,      /* that cost about as much as one does, which waits for memory */
     MOST_ROUNDS = 4,
+    DEVICE_REPEATS =
+        8, /* of a step in one sample, since waiting for a device takes as long as one */
 };
 
 typedef enum {
@@ -52,12 +55,15 @@ typedef struct {
 
 typedef struct {
     model_decoder *decoder;
+    model_side side;
     backend *device;
     model_pass *pass;
     sequence_state *state;
     arena dense, routed;
-    backend_matrix head;     /* as many of its rows as the arena holds */
-    backend_expert *experts; /* [most chosen] */
+    backend_matrix head;                     /* as many of its rows as the arena holds */
+    backend_expert *experts;                 /* [most chosen] */
+    backend_ref slots[NUMERICS_MAX_CHOICES]; /* on a device, where they are */
+    backend_buffer *slot_table;
     probe_survey decode, prefill;
 } probe;
 
@@ -83,11 +89,11 @@ static size_t wanted_arena_bytes(size_t n_threads)
 /* Writes every page, since those that were only read would all be one page of zeros. */
 static weir_status open_arena(backend *device, arena *out, size_t bytes, weir_error *why)
 {
-    uint8_t pattern[16 * KIB];
+    uint8_t pattern[64 * KIB];
     memset(pattern, WEIGHT_BYTE, sizeof pattern);
     *out = (arena){device->ops->allocate(device, bytes), bytes, 0};
     if (!out->buffer)
-        return status_no_memory(why, "measuring the speed");
+        return backend_no_memory(device, why, "measuring the speed");
     for (size_t at = 0; at < bytes; at += sizeof pattern)
         device->ops->upload(
             device, &(op_copy){{out->buffer, at}, pattern, size_min(sizeof pattern, bytes - at)});
@@ -126,7 +132,7 @@ static weir_status open_routed(probe *p, size_t wanted, weir_error *why)
     size_t most_chosen = 0;
     for (size_t i = 0; i < decoder->spec.n_layers; i++) {
         if (decoder->routed[i].n_experts)
-            wanted = size_max(wanted, store_expert_bytes(decoder->routed[i].experts));
+            wanted = size_max(wanted, tier_slot_bytes(decoder->routed[i].experts));
         most_chosen = size_max(most_chosen, decoder->spec.layers[i].n_chosen);
     }
     if (!(p->experts = mem_alloc(decoder->budget, most_chosen, sizeof *p->experts)))
@@ -134,16 +140,24 @@ static weir_status open_routed(probe *p, size_t wanted, weir_error *why)
     return open_arena(p->device, &p->routed, size_min(wanted, experts_routed_bytes(&sources)), why);
 }
 
-/* Each arena holds its largest matrix or expert at least, for which the plan has left room. */
-static weir_status open_arenas(probe *p, size_t n_threads, weir_error *why)
+static size_t room_for_arenas(const probe *p)
 {
-    const mem_budget *budget = p->decoder->budget;
+    return (p->side == SIDE_HOST ? mem_available(p->decoder->budget)
+                                 : p->device->ops->free_bytes(p->device)) /
+           8 * 7;
+}
+
+/* Each arena holds its largest matrix or expert at least, for which the plan has left room. */
+static weir_status open_arenas(probe *p, weir_error *why)
+{
     const expert_sources sources = decoder_expert_sources(p->decoder);
     const size_t n_arenas = experts_routed_bytes(&sources) ? 2 : 1;
-    const size_t wanted = wanted_arena_bytes(n_threads) / n_arenas;
-    STATUS_TRY(place_dense(p, size_min(wanted, mem_available(budget) / n_arenas / 8 * 7), why));
-    return n_arenas == 2 ? open_routed(p, size_min(wanted, mem_available(budget) / 8 * 7), why)
-                         : WEIR_OK;
+    const size_t wanted = wanted_arena_bytes(p->decoder->n_threads) / n_arenas;
+    if (p->side == SIDE_DEVICE &&
+        !(p->slot_table = p->device->ops->allocate(p->device, sizeof p->slots)))
+        return backend_no_memory(p->device, why, "measuring the speed");
+    STATUS_TRY(place_dense(p, size_min(wanted, room_for_arenas(p) / n_arenas), why));
+    return n_arenas == 2 ? open_routed(p, size_min(wanted, room_for_arenas(p)), why) : WEIR_OK;
 }
 
 /* ---- One step ---- */
@@ -180,12 +194,13 @@ static void place_rows(const probe *p, size_t n_rows, size_t middle)
     model_pass *pass = p->pass;
     const size_t first = middle - size_min(middle, n_rows / 2);
     for (size_t i = 0; i < n_rows; i++)
-        pass->host_rows[i] = (backend_row){.page_table = p->state->table,
+        pass->host_rows[i] = (backend_row){.page_table = p->state->sides[p->side].table,
                                            .position = (int32_t)(first + i),
                                            .in_batch = (int32_t)i,
-                                           .state_before = p->state->recurrent,
-                                           .state_after = p->state->recurrent};
+                                           .state_before = p->state->sides[p->side].recurrent,
+                                           .state_after = p->state->sides[p->side].recurrent};
     pass->n_rows = pass->n_active = n_rows;
+    pass->n_positions = first + n_rows;
     pass->active_rows = pass->rows;
     p->device->ops->upload(p->device,
                            &(op_copy){pass->rows, pass->host_rows, n_rows * sizeof(backend_row)});
@@ -212,6 +227,40 @@ static void place_experts(probe *p, size_t layer, size_t n_rows, bool streamed)
     pass->n_active = n_rows > 1 ? pass->capacity : 1;
     p->device->ops->upload(p->device, &(op_copy){pass->choices, pass->by_expert,
                                                  n_chosen * n_rows * sizeof(backend_choice)});
+}
+
+/* On a device, every row chooses the same few experts. */
+static void place_slots(probe *p, size_t layer, size_t n_rows)
+{
+    model_pass *pass = p->pass;
+    const size_t n_chosen = p->decoder->spec.layers[layer].n_chosen;
+    for (size_t e = 0; e < n_chosen; e++)
+        p->slots[e] = take(&p->routed, tier_slot_bytes(p->decoder->routed[layer].experts));
+    for (size_t i = 0; i < n_rows * n_chosen; i++)
+        pass->by_row[i] = (backend_choice){(int32_t)(i % n_chosen), 1};
+    pass->n_active = n_rows;
+    p->device->ops->upload(p->device, &(op_copy){{p->slot_table, 0}, p->slots, sizeof p->slots});
+    p->device->ops->upload(p->device, &(op_copy){pass->choices, pass->by_row,
+                                                 n_chosen * n_rows * sizeof(backend_choice)});
+}
+
+static void run_experts(const probe *p, size_t layer)
+{
+    const model_pass *pass = p->pass;
+    const size_t n_chosen = p->decoder->spec.layers[layer].n_chosen;
+    if (p->side == SIDE_HOST)
+        p->device->ops->experts(p->device, &(op_experts){pass->sums, pass->normed, pass->choices,
+                                                         pass->n_active, p->experts, n_chosen});
+    else
+        p->device->ops->slot_experts(
+            p->device, &(op_slot_experts){pass->sums,
+                                          pass->normed,
+                                          pass->choices,
+                                          {p->slot_table, 0},
+                                          pass->n_active,
+                                          n_chosen,
+                                          n_chosen,
+                                          tier_slot_layout(p->decoder->routed[layer].experts)});
 }
 
 /* All of a routed FFN but its experts. */
@@ -272,28 +321,26 @@ static void run_step(const probe *p, size_t layer, probe_step step)
                                                        .scale = 1});
         break;
     default:
-        p->device->ops->experts(
-            p->device, &(op_experts){.sums = pass->sums,
-                                     .in = pass->normed,
-                                     .choices = pass->choices,
-                                     .n_rows = pass->n_active,
-                                     .experts = p->experts,
-                                     .n_experts = p->decoder->spec.layers[layer].n_chosen});
+        run_experts(p, layer);
     }
 }
 
 static weir_status sample(probe *p, probe_survey *survey, size_t layer, probe_step step,
                           weir_error *why)
 {
-    if (is_experts(step))
+    const size_t n_repeats = p->side == SIDE_HOST ? 1 : DEVICE_REPEATS;
+    if (is_experts(step) && p->side == SIDE_DEVICE)
+        place_slots(p, layer, survey->n_rows[step]);
+    else if (is_experts(step))
         place_experts(p, layer, survey->n_rows[step], step == STEP_STREAMED_EXPERTS);
     else
         place_rows(p, survey->n_rows[step], survey->middle_position);
     STATUS_TRY(backend_finish(p->device, why));
     const double start = clock_seconds();
-    run_step(p, layer, step);
+    for (size_t i = 0; i < n_repeats; i++)
+        run_step(p, layer, step);
     STATUS_TRY(backend_finish(p->device, why));
-    const double seconds = fmax(clock_seconds() - start, 1e-9);
+    const double seconds = fmax(clock_seconds() - start, 1e-9) / (double)n_repeats;
     double *best = &survey->seconds[step][layer];
     *best = *best > 0 ? fmin(*best, seconds) : seconds;
     return WEIR_OK;
@@ -427,16 +474,18 @@ static probe_times add_up(const probe *p, size_t prompt_tokens)
     return times;
 }
 
-static weir_status open_probe(probe *p, size_t n_threads, size_t prompt_tokens, weir_error *why)
+static weir_status open_probe(probe *p, size_t prompt_tokens, weir_error *why)
 {
     model_decoder *decoder = p->decoder;
+    decoder->n_host_layers = p->side == SIDE_HOST ? decoder->spec.n_layers : 0;
+    decoder->sides[SIDE_DEVICE] = p->side == SIDE_HOST ? NULL : p->device;
     decoder->plan.context = prompt_tokens;
     decoder->plan.chunk = size_min(decoder->plan.chunk, size_min(prompt_tokens, DECODER_SLICE));
     STATUS_TRY(decoder_reserve(decoder, why));
     STATUS_TRY(pass_open(&p->pass, decoder, decoder->plan.chunk, why));
     STATUS_TRY(state_open(&p->state, decoder, why));
     STATUS_TRY(state_reserve(p->state, prompt_tokens, why));
-    return open_arenas(p, n_threads, why);
+    return open_arenas(p, why);
 }
 
 static weir_status measure(probe *p, size_t prompt_tokens, weir_error *why)
@@ -454,20 +503,22 @@ static weir_status measure(probe *p, size_t prompt_tokens, weir_error *why)
     return run_survey(p, &p->prefill, PREFILL_SECONDS, why);
 }
 
-weir_status probe_compute(model_decoder *decoder, size_t n_threads, size_t prompt_tokens,
+weir_status probe_compute(model_decoder *decoder, model_side side, size_t prompt_tokens,
                           probe_times *out, weir_error *why)
 {
     probe *p = mem_alloc(decoder->budget, 1, sizeof *p);
     if (!p)
         return status_no_memory(why, "measuring the speed");
     p->decoder = decoder;
-    p->device = decoder->device;
-    weir_status status = open_probe(p, n_threads, prompt_tokens, why);
+    p->side = side;
+    p->device = decoder->sides[side];
+    weir_status status = open_probe(p, prompt_tokens, why);
     if (status == WEIR_OK)
         status = measure(p, prompt_tokens, why);
     if (status == WEIR_OK)
         *out = add_up(p, prompt_tokens);
     backend_finish(p->device, NULL);
+    p->device->ops->release(p->device, p->slot_table);
     p->device->ops->release(p->device, p->routed.buffer);
     p->device->ops->release(p->device, p->dense.buffer);
     mem_free(p->experts);

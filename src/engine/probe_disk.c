@@ -144,7 +144,7 @@ probe_disk_rate probe_disk(const file_handle *file, size_t extent_bytes, mem_bud
                         size_round_up(size_min(extent_bytes, MOST_EXTENT_BYTES), MEM_PAGE),
                     .random = (uint64_t)(clock_seconds() * 1e9)};
     p.n_buffers = size_min(IN_FLIGHT, mem_available(budget) / mem_cost(p.extent_bytes));
-    p.buffers = p.n_buffers ? mem_alloc_spare_pages(budget, p.n_buffers * p.extent_bytes) : NULL;
+    p.buffers = p.n_buffers ? mem_alloc_pages(budget, p.n_buffers * p.extent_bytes) : NULL;
     probe_disk_rate rate = {0};
     rate.failure =
         queue && p.buffers ? measure(&p, file, queue, &rate) : "there is no memory for its reads";

@@ -54,6 +54,12 @@ weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, 
     const model_spec *spec = &model->decoder->spec;
     const size_t context = model->decoder->plan.context;
     STATUS_TRY(engine_check_exact(model, total, why));
+    if (total > context && model->context_is_planned && context < spec->trained_context &&
+        model->sides[SIDE_DEVICE] && context == model->device_context)
+        return status_fail(why, WEIR_CONTEXT_FULL,
+                           "the prompt has %zu tokens, but the GPU has room for a context of %zu; "
+                           "shorten it, or raise --context, which moves layers to the CPU",
+                           total, context);
     if (total > context && model->context_is_planned && context < spec->trained_context)
         return status_fail(why, WEIR_CONTEXT_FULL,
                            "the prompt has %zu tokens, but the memory ceiling leaves a context of "
@@ -119,23 +125,44 @@ static weir_status run_chunk(weir_sequence *sequence, model_pass *pass, chunk *p
     return pass_finish(pass, give_logits, part, why);
 }
 
-/* Each chunk is a sweep of the disk, so where experts are streamed the fewest equal chunks are
- * taken whose pass and pages fit in three quarters of what the slots can spare. */
-static size_t choose_rows(const weir_sequence *sequence, size_t n_left)
+/* A pass and its pages may take three quarters of what the host's slots can spare. On a device, a
+ * pass may take what its pages leave free, and a quarter of the slots unless they hold every
+ * expert. */
+static bool has_room_for(const weir_sequence *sequence, size_t rows)
 {
     const model_decoder *decoder = sequence->model->decoder;
-    const store_plan *plan = &decoder->plan;
+    const size_t length = sequence->state->length + rows, planned = decoder->plan.chunk;
+    if (pass_bytes(decoder, SIDE_HOST, rows, planned) +
+            state_bytes_to_reserve(sequence->state, SIDE_HOST, length) >
+        experts_bytes_to_spare(decoder->experts) / 4 * 3)
+        return false;
+    const backend *device = decoder->sides[SIDE_DEVICE];
+    if (!device)
+        return true;
+    const size_t pages = state_bytes_to_reserve(sequence->state, SIDE_DEVICE, length);
+    const size_t unused = device->ops->free_bytes(device),
+                 slots = experts_counts(decoder->experts).device_bytes;
+    const expert_sources sources = decoder_expert_sources(decoder);
+    const bool stays_whole = slots >= experts_routed_bytes(&sources) && pages <= unused;
+    const size_t slots_left = slots - size_min(slots, pages - size_min(pages, unused));
+    return pass_bytes(decoder, SIDE_DEVICE, rows, planned) +
+               sequence->model->device_facts.slack_bytes <=
+           unused - size_min(pages, unused) + (stays_whole ? 0 : slots_left / 4);
+}
+
+/* Each chunk is a sweep of the disk, or of the link to a device, so where experts are streamed the
+ * fewest equal chunks are taken that there is room for. */
+static size_t choose_rows(const weir_sequence *sequence, size_t n_left)
+{
+    const store_plan *plan = &sequence->model->decoder->plan;
     if (n_left <= plan->chunk || plan->long_chunk == plan->chunk)
         return size_min(n_left, plan->chunk);
-    const size_t room = experts_bytes_to_spare(decoder->experts) / 4 * 3;
     for (size_t n_chunks = size_divide_up(n_left, plan->long_chunk);;
          n_chunks += 1 + n_chunks / 8) {
         const size_t rows = size_divide_up(n_left, n_chunks);
         if (rows <= plan->chunk)
             return plan->chunk;
-        if (pass_bytes(&decoder->spec, rows, pass_slice(decoder)) +
-                state_bytes_to_reserve(sequence->state, sequence->state->length + rows) <=
-            room)
+        if (has_room_for(sequence, rows))
             return rows;
     }
 }

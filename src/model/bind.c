@@ -222,6 +222,7 @@ weir_status decoder_bind(model_decoder *decoder, weir_error *why)
     for (; b.layer < spec->n_layers && b.status == WEIR_OK; b.layer++) {
         const layer_spec *layer = &spec->layers[b.layer];
         layer_weights *weights = &decoder->layers[b.layer];
+        weights->first_item = decoder->n_items;
         bind_vector(&b, TENSOR_ATTENTION_NORM, spec->hidden, &weights->attention_norm);
         if (layer->mixer == MIXER_DELTANET)
             bind_deltanet(&b, weights);

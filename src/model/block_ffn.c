@@ -1,6 +1,4 @@
 /* The dense FFN, and the routed one with its shared expert. */
-#include <string.h>
-
 #include "model/blocks.h"
 
 /* The layer's dense FFN or shared expert, on the normed rows. */
@@ -52,9 +50,8 @@ static void add_gated_shared_expert(model_pass *pass, size_t layer)
                                                      .total = pass->residual});
 }
 
-/* Leaves the choices of some normed rows in by_row, by way of `choices`. */
-static weir_status route_rows(model_pass *pass, size_t layer, backend_ref normed, size_t n_rows,
-                              backend_ref choices, weir_error *why)
+static void route_rows(model_pass *pass, size_t layer, backend_ref normed, size_t n_rows,
+                       backend_ref choices)
 {
     const layer_spec *own = &pass->decoder->spec.layers[layer];
     backend *device = pass->device;
@@ -66,9 +63,15 @@ static weir_status route_rows(model_pass *pass, size_t layer, backend_ref normed
                                            .n_chosen = own->n_chosen,
                                            .router = own->router,
                                            .bias = pass->decoder->layers[layer].router_bias});
-    device->ops->download(
-        device, &(op_copy){choices, pass->by_row, n_rows * own->n_chosen * sizeof(backend_choice)});
-    return backend_finish(device, why);
+}
+
+/* Into by_row. */
+static void fetch_choices(model_pass *pass, size_t layer, size_t n_rows, backend_ref choices)
+{
+    const size_t n_chosen = pass->decoder->spec.layers[layer].n_chosen;
+    pass->device->ops->download(
+        pass->device,
+        &(op_copy){choices, pass->by_row, n_rows * n_chosen * sizeof(backend_choice)});
 }
 
 /* The residual changes little from one layer to the next, so the next router can be tried on it
@@ -81,7 +84,8 @@ static void guess_next_layer(model_pass *pass, size_t layer)
                                                      DECODER_GUESS_ROWS);
     /* The last layer routes only the rows that want logits, which are most often the last. */
     const size_t n_guessed = next + 1 == spec->n_layers ? size_min(n_rows, pass->n_wanted) : n_rows;
-    if (next == spec->n_layers || !n_guessed || !experts_want_guess(decoder->experts, next))
+    if (next == spec->n_layers || !n_guessed || decoder_side_of(decoder, next) != pass->side ||
+        !experts_want_guess(decoder->experts, next))
         return;
     pass->device->ops->norm(
         pass->device,
@@ -91,101 +95,87 @@ static void guess_next_layer(model_pass *pass, size_t layer)
                    .n_rows = n_guessed,
                    .width = spec->hidden,
                    .epsilon = spec->epsilon});
-    if (route_rows(pass, next, pass->guess_normed, n_guessed, pass->guess_choices, NULL) == WEIR_OK)
+    route_rows(pass, next, pass->guess_normed, n_guessed, pass->guess_choices);
+    fetch_choices(pass, next, n_guessed, pass->guess_choices);
+    if (block_finish(pass))
         experts_guess(decoder->experts, next, pass->by_row, n_guessed, spec->layers[next].n_chosen);
 }
 
-/* A counting sort of by_row into by_expert. */
-static void group_by_expert(model_pass *pass, const layer_spec *layer)
+/* Returns where the routed experts' sums then go. */
+static branch_target run_shared_expert(model_pass *pass, size_t layer)
 {
-    const size_t n_pairs = pass->n_active * layer->n_chosen;
-    size_t *starts = pass->expert_starts;
-    memset(starts, 0, (layer->n_experts + 1) * sizeof *starts);
-    for (size_t i = 0; i < n_pairs; i++)
-        starts[pass->by_row[i].index]++;
-    for (size_t expert = 0; expert < layer->n_experts; expert++)
-        starts[expert + 1] += starts[expert];
-    for (size_t i = n_pairs; i-- > 0;)
-        pass->by_expert[--starts[pass->by_row[i].index]] =
-            (backend_choice){(int32_t)(i / layer->n_chosen), pass->by_row[i].weight};
-    pass->device->ops->upload(
-        pass->device, &(op_copy){pass->choices, pass->by_expert, n_pairs * sizeof(backend_choice)});
+    const layer_spec *own = &pass->decoder->spec.layers[layer];
+    branch_target target = block_target(pass, layer);
+    if (own->gated_shared) {
+        add_gated_shared_expert(pass, layer);
+    } else if (own->shared_width) {
+        run_ffn(pass, layer, target);
+        target.accumulate = true;
+    }
+    return target;
 }
 
-/* Computes experts that are in memory, at most `most_rows` of their rows between two checks. */
-static weir_status run_listed(model_pass *pass, const backend_expert *list, size_t count,
-                              size_t most_rows, weir_error *why)
+static weir_status begin_on_host(model_pass *pass, size_t layer, branch_target *target,
+                                 weir_error *why)
 {
-    const size_t n_chosen = pass->decoder->spec.layers[pass->next_layer].n_chosen;
-    op_experts op = {pass->sums,     pass->normed,        pass->choices,
-                     pass->n_active, pass->batch_experts, 0};
-    for (size_t next = 0, done = 0; next < count && !pass->cancelled;) {
-        op.n_experts = 0;
-        for (size_t n_rows = 0; next < count && n_rows < most_rows;) {
-            const size_t taken = size_min(list[next].count - done, most_rows);
-            pass->batch_experts[op.n_experts++] =
-                (backend_expert){list[next].ffn, list[next].first + done, taken};
-            n_rows += taken;
-            pass->layer_done += 0.5 * (double)taken / (double)(pass->n_active * n_chosen);
-            done = done + taken == list[next].count ? 0 : done + taken;
-            next += done == 0;
-        }
-        pass->device->ops->experts(pass->device, &op);
-        STATUS_TRY(backend_finish(pass->device, why));
-        block_goes_on(pass);
-    }
+    fetch_choices(pass, layer, pass->n_active, pass->choices);
+    STATUS_TRY(backend_finish(pass->device, why));
+    block_begin_round(pass, layer);
+    *target = run_shared_expert(pass, layer); /* while the disk reads */
     return WEIR_OK;
 }
 
-static weir_status run_experts(model_pass *pass, size_t layer, weir_error *why)
+/* The device goes on with its own experts while the host learns which are left. */
+static weir_status begin_on_device(model_pass *pass, size_t layer, branch_target *target,
+                                   weir_error *why)
 {
-    const model_decoder *decoder = pass->decoder;
-    const size_t row_work =
-        EXPERT_MATRICES * decoder_matrix_work(decoder->routed[layer].experts->matrices);
-    while (!pass->cancelled) {
-        const backend_expert *list;
-        size_t count;
-        STATUS_TRY(experts_next(decoder->experts, &list, &count, why));
-        if (!list) {
-            block_goes_on(pass);
-            continue;
-        }
-        if (count == 0)
-            break;
-        const weir_status status =
-            run_listed(pass, list, count, block_step_work(pass) / row_work + 1, why);
-        if (status != WEIR_OK) {
-            status_prefix(why, "%s, layer %zu", decoder->source->path, layer);
-            return status;
-        }
-    }
+    backend *device = pass->device;
+    const size_t bytes = pass->n_active * pass->decoder->spec.hidden * sizeof(float);
+    fetch_choices(pass, layer, pass->n_active, pass->choices);
+    if (pass->n_active <= pass->shared_capacity)
+        device->ops->download(device, &(op_copy){pass->normed, pass->shared_normed, bytes});
+    const backend_event chosen = device->ops->record(device);
+    block_run_held_experts(pass, layer);
+    *target = run_shared_expert(pass, layer);
+    device->ops->record(device); /* which starts them */
+    STATUS_TRY(device->ops->wait(device, chosen, why));
+    block_begin_round(pass, layer);
     return WEIR_OK;
 }
 
 weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why)
 {
     const model_spec *spec = &pass->decoder->spec;
+    const layer_spec *own = &spec->layers[layer];
     block_norm(pass, pass->decoder->layers[layer].ffn_norm, 0, pass->n_active);
-    STATUS_TRY(route_rows(pass, layer, pass->normed, pass->n_active, pass->choices, why));
-    group_by_expert(pass, &spec->layers[layer]);
-    experts_begin(pass->decoder->experts, layer, pass->expert_starts, pass->by_expert,
-                  pass->n_active);
+    route_rows(pass, layer, pass->normed, pass->n_active, pass->choices);
     branch_target target = block_target(pass, layer);
-    if (spec->layers[layer].gated_shared) { /* either runs while the disk reads */
-        add_gated_shared_expert(pass, layer);
-    } else if (spec->layers[layer].shared_width) {
-        run_ffn(pass, layer, target);
-        target.accumulate = true;
+    weir_status status = WEIR_OK;
+    bool has_shared = false;
+    if (pass->side == SIDE_DEVICE &&
+        experts_count_on_device(pass->decoder->experts, layer) == own->n_experts) {
+        block_run_held_experts(pass, layer);
+        target = run_shared_expert(pass, layer);
+        experts_count_unseen(pass->decoder->experts, pass->n_active == 1 ? own->n_chosen : 0);
+    } else {
+        status =
+            (pass->side == SIDE_HOST ? begin_on_host : begin_on_device)(pass, layer, &target, why);
+        if (status == WEIR_OK) {
+            guess_next_layer(pass, layer);
+            status = block_run_round(pass, layer, &has_shared, why);
+        }
     }
-    guess_next_layer(pass, layer);
-    const weir_status status = run_experts(pass, layer, why);
     /* After a failure too, since this is what returns the sums to zero. */
-    pass->device->ops->add_sums(pass->device, &(op_add_sums){.out = target.rows,
-                                                             .sums = pass->sums,
-                                                             .n_rows = pass->n_active,
-                                                             .width = spec->hidden,
-                                                             .scale = spec->residual_scale,
-                                                             .accumulate = target.accumulate});
+    pass->device->ops->add_sums(
+        pass->device,
+        &(op_add_sums){.out = target.rows,
+                       .sums = pass->sums,
+                       .n_rows = pass->n_active,
+                       .width = spec->hidden,
+                       .scale = spec->residual_scale,
+                       .accumulate = target.accumulate,
+                       .host_sums = has_shared ? pass_pinned(pass, SIDE_DEVICE, pass->shared_sums)
+                                               : (backend_ref){0}});
     block_add_normed_branch(pass, pass->decoder->layers[layer].ffn_output_norm);
     return status;
 }

@@ -2,21 +2,28 @@
 
 #include <math.h>
 
+bool block_finish(model_pass *pass)
+{
+    if (pass->failure == WEIR_OK)
+        pass->failure = backend_finish(pass->device, &pass->why);
+    pass->cancelled |= pass->failure != WEIR_OK;
+    return pass->failure == WEIR_OK;
+}
+
 bool block_goes_on(model_pass *pass)
 {
-    if (pass->watcher.goes_on && !pass->cancelled) {
-        if (pass->n_rows > DECODER_LOGIT_ROWS)  /* fewer are quick, and are left to run ahead */
-            backend_finish(pass->device, NULL); /* only experts can fail, and they are waited for */
+    /* A few rows are quick, and are left to run ahead. */
+    if (pass->watcher.goes_on && !pass->cancelled &&
+        (pass->n_rows <= DECODER_LOGIT_ROWS || block_finish(pass)))
         pass->cancelled = !pass->watcher.goes_on(pass->watcher.context,
                                                  (double)pass->next_layer + pass->layer_done);
-    }
     return !pass->cancelled;
 }
 
-/* About a quarter of a second. */
-size_t block_step_work(const model_pass *pass)
+/* About a quarter of a second, on a modest device. */
+size_t block_step_work(const model_pass *pass, model_side side)
 {
-    return pass->decoder->n_threads * ((size_t)20 << 30);
+    return (side == SIDE_HOST ? pass->decoder->n_threads : 100) * ((size_t)20 << 30);
 }
 
 /* For one row that has this many positions. */
@@ -42,8 +49,8 @@ void block_choose_slice(model_pass *pass, size_t layer)
     const size_t work =
         pass->decoder->layers[layer].row_work +
         DECODER_FLOAT_WORK * attention_work(spec, &spec->layers[layer], pass->n_positions);
-    pass->slice =
-        size_min(pass->slice_capacity, size_round_up(block_step_work(pass) / work + 1, UNIT));
+    pass->slice = size_min(pass->slice_capacity,
+                           size_round_up(block_step_work(pass, pass->side) / work + 1, UNIT));
 }
 
 size_t block_slice_from(model_pass *pass, size_t first)

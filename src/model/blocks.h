@@ -7,11 +7,14 @@ enum { PASS_INPUT_ROWS = 32 }; /* that the host stages at a time */
 
 struct model_pass {
     const model_decoder *decoder;
-    backend *device;
+    model_side side; /* that runs the present layer, and whose memory the references below name */
+    backend *device; /* that side's */
     size_t capacity, slice_capacity;
     pass_watcher watcher;
-    bool cancelled; /* after which the blocks do no more */
-    size_t slice;   /* rows that this layer takes at a time */
+    bool cancelled;      /* after which the blocks do no more */
+    weir_status failure; /* if a wait cancelled it, with the next */
+    weir_error why;
+    size_t slice; /* rows that this layer takes at a time */
 
     size_t n_rows, n_wanted; /* in the batch; of those, wanting logits */
     size_t n_positions;      /* that any row sees, at most */
@@ -22,7 +25,7 @@ struct model_pass {
     size_t n_active;
     backend_ref active_rows;
 
-    backend_buffer *device_block;
+    backend_buffer *blocks[SIDE_COUNT];
     backend_ref residual;       /* [capacity][hidden] */
     backend_ref normed;         /* the same */
     backend_ref branch;         /* the same, if any layer norms or gates a branch */
@@ -40,8 +43,9 @@ struct model_pass {
     backend_ref logits;                      /* [DECODER_LOGIT_ROWS][vocabulary] */
 
     uint8_t *host_block;
-    model_row *batch; /* [capacity] */
-    backend_row *host_rows;
+    backend_buffer *host_block_pins[SIDE_COUNT]; /* only with a device */
+    model_row *batch;                            /* [capacity] */
+    backend_row *host_rows;                      /* [side][2][capacity] */
     int32_t *host_wanted;
     float *host_inputs;            /* embeddings, then angles, of PASS_INPUT_ROWS */
     uint8_t *embedding_row;        /* as stored */
@@ -50,18 +54,35 @@ struct model_pass {
     size_t *expert_starts;         /* [n_experts + 1], into by_expert */
     backend_expert *batch_experts; /* [n_experts] */
     float *host_logits;            /* [vocabulary] */
+    /* For the CPU's share of a device's routed layer, as normed and sums. */
+    size_t shared_capacity; /* rows */
+    float *shared_normed;
+    int64_t *shared_sums;
 };
+
+/* Lays the references out in a side's memory. */
+void pass_enter(model_pass *pass, model_side side);
+
+/* How a side's ops reach part of the host block. */
+static inline backend_ref pass_pinned(const model_pass *pass, model_side side, const void *host)
+{
+    return (backend_ref){pass->host_block_pins[side],
+                         (size_t)((const uint8_t *)host - pass->host_block)};
+}
 
 static inline backend_ref pass_row(backend_ref matrix, size_t row, size_t width)
 {
     return backend_at(matrix, row * width * sizeof(float));
 }
 
+/* Waits for what is queued. A failure cancels the pass, which then reports it. */
+bool block_finish(model_pass *pass);
+
 /* Waits for what is queued, and asks the watcher. */
 bool block_goes_on(model_pass *pass);
 
-/* As decoder_matrix_work counts it: the most to queue between two such calls. */
-size_t block_step_work(const model_pass *pass);
+/* As decoder_matrix_work counts it: the most to queue on a side between two such calls. */
+size_t block_step_work(const model_pass *pass, model_side side);
 
 /* Chooses the layer's slice, shorter where its rows are so costly that a whole one would take long.
  */
@@ -104,6 +125,14 @@ void block_latent_attention(model_pass *pass, size_t layer);
 void block_deltanet(model_pass *pass, size_t layer);
 void block_dense_ffn(model_pass *pass, size_t layer);
 weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why);
+
+/* block_experts.c. Opens the round of the choices in by_row, which it groups into by_expert. */
+void block_begin_round(model_pass *pass, size_t layer);
+/* Computes the round's experts as they come, into `sums` or, for the CPU's share of a device's
+ * layer, `shared_sums`, and then says so. */
+weir_status block_run_round(model_pass *pass, size_t layer, bool *has_shared, weir_error *why);
+/* Computes those that a device holds. */
+void block_run_held_experts(model_pass *pass, size_t layer);
 
 /* Only store what later rows need of the active ones. */
 void block_store_keys(model_pass *pass, size_t layer);

@@ -17,6 +17,7 @@ weir_status decoder_open(model_decoder **out, mem_budget *budget, const checkpoi
     weir_status status = families_describe(source, &decoder->spec, why);
     if (status == WEIR_OK)
         status = decoder_bind(decoder, why);
+    decoder->n_host_layers = decoder->spec.n_layers;
     float_mode_set(mode);
     if (status == WEIR_OK)
         *out = decoder;
@@ -25,13 +26,20 @@ weir_status decoder_open(model_decoder **out, mem_budget *budget, const checkpoi
     return status;
 }
 
+static void release(backend *side, backend_buffer *buffer)
+{
+    if (buffer)
+        side->ops->release(side, buffer);
+}
+
 void decoder_close(model_decoder *decoder)
 {
     if (!decoder)
         return;
     experts_close(decoder->experts);
-    if (decoder->weights)
-        decoder->device->ops->release(decoder->device, decoder->weights);
+    release(decoder->sides[decoder_side_of(decoder, decoder->spec.n_layers)], decoder->ends);
+    for (model_side side = 0; side < SIDE_COUNT; side++)
+        release(decoder->sides[side], decoder->weights[side]);
     for (size_t i = 0; decoder->routed && i < decoder->spec.n_layers; i++)
         mem_free(decoder->routed[i].experts);
     mem_free(decoder->routed);
@@ -47,12 +55,54 @@ void decoder_pack_resident(model_decoder *decoder, const format *target)
             item->packable->format = item->packed_as = target;
 }
 
-size_t decoder_resident_bytes(const model_decoder *decoder)
+backend_buffer *decoder_allocate(const model_decoder *decoder, model_side side, size_t bytes)
+{
+    backend *owner = decoder->sides[side];
+    backend_buffer *buffer;
+    while (!(buffer = owner->ops->allocate(owner, bytes)) && side == SIDE_DEVICE &&
+           experts_give_way_on_device(decoder->experts))
+        continue;
+    return buffer;
+}
+
+typedef struct {
+    const resident_item *first;
+    size_t count;
+} item_range;
+
+static item_range items_of_ends(const model_decoder *decoder)
+{
+    return (item_range){decoder->items, decoder->layers[0].first_item};
+}
+
+static item_range items_of_layers(const model_decoder *decoder, model_side side)
+{
+    const size_t boundary = decoder->n_host_layers < decoder->spec.n_layers
+                                ? decoder->layers[decoder->n_host_layers].first_item
+                                : decoder->n_items;
+    const size_t first = side == SIDE_HOST ? decoder->layers[0].first_item : boundary;
+    return (item_range){decoder->items + first,
+                        (side == SIDE_HOST ? boundary : decoder->n_items) - first};
+}
+
+static size_t bytes_of(item_range items)
 {
     size_t bytes = 0;
-    for (size_t i = 0; i < decoder->n_items; i++)
-        bytes += resident_bytes(&decoder->items[i]);
+    for (size_t i = 0; i < items.count; i++)
+        bytes += resident_bytes(&items.first[i]);
     return bytes;
+}
+
+size_t decoder_resident_bytes(const model_decoder *decoder)
+{
+    return bytes_of((item_range){decoder->items, decoder->n_items});
+}
+
+size_t decoder_resident_bytes_on(const model_decoder *decoder, model_side side)
+{
+    const bool has_ends = side == decoder_side_of(decoder, decoder->spec.n_layers);
+    return bytes_of(items_of_layers(decoder, side)) +
+           (has_ends ? bytes_of(items_of_ends(decoder)) : 0);
 }
 
 expert_sources decoder_expert_sources(const model_decoder *decoder)
@@ -63,14 +113,15 @@ expert_sources decoder_expert_sources(const model_decoder *decoder)
     return (expert_sources){layers, decoder->source->files, decoder->source->n_files};
 }
 
-static backend_limits limits_for(const model_spec *spec, size_t context, size_t chunk)
+static backend_limits limits_for(const model_spec *spec, model_side side, size_t context,
+                                 size_t chunk)
 {
     const backend_latent *latent = &spec->latent;
     const size_t inputs[] = {
         spec->hidden,      spec->deltanet.n_value_heads * spec->deltanet.value_dim,
         spec->query_rank,  latent->rank,
         latent->plain_dim, latent->n_heads * latent->value_dim};
-    backend_limits limits = {.rows = size_min(chunk, DECODER_SLICE),
+    backend_limits limits = {.rows = decoder_slice(side, chunk),
                              .context = context,
                              .latent = *latent,
                              .indexer = spec->indexer,
@@ -95,31 +146,63 @@ static backend_limits limits_for(const model_spec *spec, size_t context, size_t 
     return limits;
 }
 
-size_t decoder_working_bytes(const model_decoder *decoder, size_t context, size_t chunk)
+size_t decoder_working_bytes(const model_decoder *decoder, model_side side, size_t context,
+                             size_t chunk)
 {
-    const backend_limits limits = limits_for(&decoder->spec, context, chunk);
-    return mem_cost(decoder->device->ops->scratch_bytes(decoder->device, &limits)) +
-           pass_bytes(&decoder->spec, chunk, limits.rows) + state_bytes(decoder, context, chunk);
+    const backend *owner = decoder->sides[side];
+    const backend_limits limits = limits_for(&decoder->spec, side, context, chunk);
+    return decoder_buffer_cost(side, owner->ops->scratch_bytes(owner, &limits)) +
+           pass_bytes(decoder, side, chunk, chunk) + state_bytes(decoder, side, context, chunk);
 }
 
-void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, plan_input *input)
+void decoder_cost(const model_decoder *decoder, plan_input *input)
 {
-    decoder->device = device;
-    decoder->n_threads = n_threads;
-    const backend_limits limits = limits_for(&decoder->spec, 1, 1);
+    const backend_limits limits = limits_for(&decoder->spec, SIDE_HOST, 1, 1);
     const size_t longest_row = size_max(limits.columns, limits.ffn_width) * sizeof(float);
     const expert_sources sources = decoder_expert_sources(decoder);
-    input->taken += resident_staging_bytes(n_threads, longest_row);
-    input->resident_bytes = mem_cost(decoder_resident_bytes(decoder));
-    input->trained_context = decoder->spec.trained_context;
+    input->taken += resident_staging_bytes(decoder->n_threads, longest_row);
+    input->resident_bytes =
+        mem_cost(decoder_resident_bytes_on(decoder, SIDE_HOST)) + mem_cost(1); /* in two buffers */
     experts_cost(&sources, input);
 }
 
 weir_status decoder_reserve(model_decoder *decoder, weir_error *why)
 {
-    const store_plan *plan = &decoder->plan;
-    const backend_limits limits = limits_for(&decoder->spec, plan->context, plan->chunk);
-    return decoder->device->ops->reserve(decoder->device, &limits, why);
+    for (model_side side = 0; side < SIDE_COUNT && decoder->sides[side]; side++) {
+        const backend_limits limits =
+            limits_for(&decoder->spec, side, decoder->plan.context, decoder->plan.chunk);
+        STATUS_TRY(decoder->sides[side]->ops->reserve(decoder->sides[side], &limits, why));
+    }
+    return WEIR_OK;
+}
+
+static weir_status check_matrix(const model_decoder *decoder, const store_matrix *stored,
+                                weir_error *why)
+{
+    const backend *device = decoder->sides[SIDE_DEVICE];
+    const backend_matrix matrix = store_place_matrix(stored, (backend_ref){0});
+    const weir_status status = device->ops->check_matrix(device, &matrix, why);
+    if (status != WEIR_OK)
+        status_prefix(why, "%s", stored->extent.file->path);
+    return status;
+}
+
+static weir_status check_device_matrices(const model_decoder *decoder, weir_error *why)
+{
+    for (size_t i = 0; i < decoder->n_items; i++)
+        STATUS_TRY(check_matrix(decoder, &decoder->items[i].source, why));
+    for (size_t i = decoder->n_host_layers; i < decoder->spec.n_layers; i++)
+        for (size_t m = 0; decoder->routed[i].n_experts && m < EXPERT_MATRICES; m++)
+            STATUS_TRY(check_matrix(decoder, &decoder->routed[i].experts->matrices[m], why));
+    return WEIR_OK;
+}
+
+static weir_status load_items(model_decoder *decoder, resident_loader *loader, model_side side,
+                              item_range items, backend_buffer **buffer, weir_error *why)
+{
+    return items.count
+               ? resident_load(loader, decoder->sides[side], items.first, items.count, buffer, why)
+               : WEIR_OK;
 }
 
 weir_status decoder_load(model_decoder *decoder, const expert_options *options,
@@ -128,11 +211,18 @@ weir_status decoder_load(model_decoder *decoder, const expert_options *options,
     const store_plan *plan = &decoder->plan;
     const expert_sources sources = decoder_expert_sources(decoder);
     loader->total =
-        size_min(experts_routed_bytes(&sources), plan->streams ? plan->cache_bytes : SIZE_MAX);
+        size_min(experts_routed_bytes(&sources),
+                 plan->streams ? plan->cache_bytes + options->device.slot_bytes : SIZE_MAX);
     for (size_t i = 0; i < decoder->n_items; i++)
         loader->total += decoder->items[i].source.extent.bytes;
+    if (decoder->sides[SIDE_DEVICE])
+        STATUS_TRY(check_device_matrices(decoder, why));
     STATUS_TRY(decoder_reserve(decoder, why));
-    STATUS_TRY(resident_load(loader, decoder->items, decoder->n_items, &decoder->weights, why));
+    STATUS_TRY(load_items(decoder, loader, decoder_side_of(decoder, decoder->spec.n_layers),
+                          items_of_ends(decoder), &decoder->ends, why));
+    for (model_side side = 0; side < SIDE_COUNT; side++)
+        STATUS_TRY(load_items(decoder, loader, side, items_of_layers(decoder, side),
+                              &decoder->weights[side], why));
     if (experts_routed_bytes(&sources) == 0)
         return WEIR_OK;
     return experts_open(&decoder->experts, &sources, plan, options, loader, why);

@@ -5,8 +5,17 @@
 #include "model/spec.h"
 #include "store/experts.h"
 
-/* The most rows that attention, a dense FFN, the head and a guess at routing take at a time. */
-enum { DECODER_SLICE = 512, DECODER_LOGIT_ROWS = 24, DECODER_GUESS_ROWS = 128 };
+/* The most rows that attention and a dense FFN (on the host and on a device), the head and a guess
+ * at routing take at a time. */
+enum {
+    DECODER_SLICE = 512,
+    DECODER_DEVICE_SLICE = 2048,
+    DECODER_LOGIT_ROWS = 24,
+    DECODER_GUESS_ROWS = 128
+};
+
+/* The host runs the first layers. A device, if there is one, runs the rest and the head. */
+typedef enum { SIDE_HOST, SIDE_DEVICE, SIDE_COUNT } model_side;
 
 typedef struct {
     backend_matrix qkv, gate, step, beta;
@@ -31,7 +40,8 @@ typedef struct {
     backend_matrix output, shared_gate;
     backend_ffn ffn; /* of a dense layer, or a routed one's shared expert */
     backend_matrix router;
-    size_t row_work; /* of all these, as decoder_matrix_work counts it */
+    size_t row_work;   /* of all these, as decoder_matrix_work counts it */
+    size_t first_item; /* the decoder's items are the ends', and then each layer's */
 } layer_weights;
 
 /* Roughly what a product with one row costs, in int8 multiplications. */
@@ -58,12 +68,16 @@ typedef struct {
     float frequencies[SPEC_MAX_HEAD_DIM / 2];
 
     /* Planned. */
-    backend *device;
+    backend *sides[SIDE_COUNT]; /* outlive the decoder; the device may be NULL */
+    size_t n_host_layers;
     size_t n_threads;
     store_plan plan;
+    expert_device device_experts;
+    size_t
+        send_from_rows; /* for tests: if not 0, the rows from which an expert goes to the device */
 
     /* Loaded. */
-    backend_buffer *weights;
+    backend_buffer *ends, *weights[SIDE_COUNT];
     expert_store *experts;
 } model_decoder;
 
@@ -75,16 +89,44 @@ void decoder_close(model_decoder *decoder);
 /* Has loading pack the large float matrices of the dense part into a format that can `pack`. */
 void decoder_pack_resident(model_decoder *decoder, const format *target);
 
+/* For n_layers, that of the head. */
+static inline model_side decoder_side_of(const model_decoder *decoder, size_t layer)
+{
+    return decoder->sides[SIDE_DEVICE] && layer >= decoder->n_host_layers ? SIDE_DEVICE : SIDE_HOST;
+}
+
+static inline bool decoder_uses(const model_decoder *decoder, model_side side)
+{
+    return side == decoder_side_of(decoder, 0) ||
+           side == decoder_side_of(decoder, decoder->spec.n_layers);
+}
+
+static inline size_t decoder_slice(model_side side, size_t chunk)
+{
+    return size_min(chunk, side == SIDE_HOST ? DECODER_SLICE : DECODER_DEVICE_SLICE);
+}
+
+/* The most that a buffer takes of that side's memory. */
+static inline size_t decoder_buffer_cost(model_side side, size_t bytes)
+{
+    return side == SIDE_HOST ? mem_cost(bytes) : size_round_up(bytes, 256);
+}
+
+/* Zeroed, or NULL. On a device, expert slots give way to it. */
+backend_buffer *decoder_allocate(const model_decoder *decoder, model_side side, size_t bytes);
+
 size_t decoder_resident_bytes(const model_decoder *decoder);
+size_t decoder_resident_bytes_on(const model_decoder *decoder, model_side side);
 expert_sources decoder_expert_sources(const model_decoder *decoder);
 
-/* Chooses the back end, which must outlive the decoder, and fills in what the model would take. */
-void decoder_cost(model_decoder *decoder, backend *device, size_t n_threads, plan_input *input);
+/* Fills in what the model would take of the host, once its layers have been placed. */
+void decoder_cost(const model_decoder *decoder, plan_input *input);
 
 /* Scratch, one pass and one full sequence. */
-size_t decoder_working_bytes(const model_decoder *decoder, size_t context, size_t chunk);
+size_t decoder_working_bytes(const model_decoder *decoder, model_side side, size_t context,
+                             size_t chunk);
 
-/* Gives the back end its scratch for the plan, as loading does. */
+/* Gives each back end its scratch for the plan, as loading does. */
 weir_status decoder_reserve(model_decoder *decoder, weir_error *why);
 
 weir_status decoder_load(model_decoder *decoder, const expert_options *options,

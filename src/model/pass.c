@@ -15,6 +15,11 @@ size_t pass_layers_done(const model_pass *pass)
 
 static weir_status settle(model_pass *pass, weir_status status, weir_error *why)
 {
+    if (status == WEIR_OK && pass->failure != WEIR_OK)
+        status = status_fail(why, pass->failure, "%s", pass->why.message);
+    if (status == WEIR_NUMERIC) /* a device may have run on past the layer at fault */
+        status_prefix(why, pass->side == SIDE_HOST ? "%s, layer %zu" : "%s, by layer %zu",
+                      pass->decoder->source->path, pass->next_layer - 1);
     if (status == WEIR_OK && pass->cancelled)
         status = status_fail(why, WEIR_CANCELLED, "cancelled");
     if (status != WEIR_OK)
@@ -22,10 +27,8 @@ static weir_status settle(model_pass *pass, weir_status status, weir_error *why)
     return status;
 }
 
-static weir_status place_rows(model_pass *pass, weir_error *why)
+static weir_status check_rows(model_pass *pass, weir_error *why)
 {
-    backend *device = pass->device;
-    backend_row *wanted_rows = pass->host_rows + pass->n_rows;
     pass->n_wanted = pass->n_positions = 0;
     for (size_t i = 0; i < pass->n_rows; i++) {
         const model_row *row = &pass->batch[i];
@@ -36,13 +39,28 @@ static weir_status place_rows(model_pass *pass, weir_error *why)
                                        pass->batch[row->parent].position + 1 == row->position;
         if (!follows)
             return status_fail(why, WEIR_BAD_ARGUMENT, "row %zu does not continue its sequence", i);
-        STATUS_TRY(state_reserve(row->sequence, (size_t)row->position + 1, why));
-        pass->n_positions = size_max(pass->n_positions, (size_t)row->position + 1);
-        const sequence_state *state = row->sequence;
-        if (state->recurrent && !(row->flags & ROW_COMMIT))
+        if (row->sequence->is_recurrent && !(row->flags & ROW_COMMIT))
             return status_fail(why, WEIR_UNSUPPORTED, "row %zu must commit, in a recurrent model",
                                i);
-        pass->host_rows[i] = (backend_row){
+        pass->n_positions = size_max(pass->n_positions, (size_t)row->position + 1);
+        if (row->flags & ROW_LOGITS)
+            pass->host_wanted[pass->n_wanted++] = (int32_t)i;
+    }
+    /* Last rows first, so that each sequence grows in one step. */
+    for (const model_row *row = pass->batch + pass->n_rows; row-- > pass->batch;)
+        STATUS_TRY(state_reserve(row->sequence, (size_t)row->position + 1, why));
+    return WEIR_OK;
+}
+
+/* Tells the present side of the rows. */
+static void place_rows(model_pass *pass)
+{
+    backend *device = pass->device;
+    backend_row *rows = pass->host_rows + pass->side * 2 * pass->capacity;
+    for (size_t i = 0; i < pass->n_rows; i++) {
+        const model_row *row = &pass->batch[i];
+        const side_state *state = &row->sequence->sides[pass->side];
+        rows[i] = (backend_row){
             .page_table = state->table,
             .position = row->position - (row->flags & ROW_MISPLACE ? 1 : 0),
             .in_batch = (int32_t)i,
@@ -51,16 +69,46 @@ static weir_status place_rows(model_pass *pass, weir_error *why)
                                                          : NULL,
             .state_after = state->next_recurrent,
         };
-        if (row->flags & ROW_LOGITS) {
-            wanted_rows[pass->n_wanted] = pass->host_rows[i];
-            pass->host_wanted[pass->n_wanted++] = (int32_t)i;
-        }
     }
-    device->ops->upload(device, &(op_copy){pass->rows, pass->host_rows,
+    for (size_t i = 0; i < pass->n_wanted; i++)
+        rows[pass->n_rows + i] = rows[pass->host_wanted[i]];
+    device->ops->upload(device, &(op_copy){pass->rows, rows,
                                            (pass->n_rows + pass->n_wanted) * sizeof(backend_row)});
     device->ops->upload(
         device, &(op_copy){pass->wanted, pass->host_wanted, pass->n_wanted * sizeof(int32_t)});
+    pass->active_rows = pass->rows;
+}
+
+static weir_status hand_over(model_pass *pass, backend_ref to, backend_ref from, size_t bytes,
+                             weir_error *why)
+{
+    backend *host = pass->decoder->sides[SIDE_HOST], *device = pass->device;
+    const size_t step = PASS_INPUT_ROWS * pass->decoder->spec.hidden * sizeof(float);
+    for (size_t at = 0; at < bytes; at += step) {
+        const size_t count = size_min(step, bytes - at);
+        host->ops->download(host, &(op_copy){backend_at(from, at), pass->host_inputs, count});
+        STATUS_TRY(backend_finish(host, why));
+        device->ops->upload(device, &(op_copy){backend_at(to, at), pass->host_inputs, count});
+        STATUS_TRY(backend_finish(device, why));
+    }
     return WEIR_OK;
+}
+
+/* If the next layer or the head is the device's first, takes along all that outlives a layer. */
+static weir_status cross_to_device(model_pass *pass, weir_error *why)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    if (decoder_side_of(pass->decoder, pass->next_layer) == pass->side)
+        return WEIR_OK;
+    const backend_ref residual = pass->residual, angles = pass->angles, lists = pass->lists;
+    pass_enter(pass, SIDE_DEVICE);
+    place_rows(pass);
+    STATUS_TRY(hand_over(pass, pass->residual, residual,
+                         pass->n_active * spec->hidden * sizeof(float), why));
+    STATUS_TRY(
+        hand_over(pass, pass->angles, angles, pass->n_rows * spec->rope.dim * sizeof(float), why));
+    return hand_over(pass, pass->lists, lists, pass->n_rows * spec->indexer.top_k * sizeof(int32_t),
+                     why);
 }
 
 static weir_status embed(model_pass *pass, int32_t token, float *out, weir_error *why)
@@ -107,10 +155,13 @@ weir_status pass_begin(model_pass *pass, size_t n_rows, pass_watcher watcher, we
     pass->cancelled = false;
     pass->layer_done = 0;
     pass->n_rows = pass->n_active = n_rows;
-    pass->active_rows = pass->rows;
+    pass->failure = WEIR_OK;
     pass->next_layer = 0;
-    weir_status status = place_rows(pass, why);
+    pass_enter(pass, decoder_side_of(pass->decoder, 0));
+    weir_status status = check_rows(pass, why);
     if (status == WEIR_OK) {
+        experts_grow_back_on_device(pass->decoder->experts);
+        place_rows(pass);
         const float_mode mode = float_mode_enter();
         status = load_inputs(pass, why);
         float_mode_set(mode);
@@ -162,9 +213,10 @@ static weir_status run_blocks(model_pass *pass, size_t layer, weir_error *why)
 
 weir_status pass_run_layer(model_pass *pass, weir_error *why)
 {
-    const weir_status status =
-        block_goes_on(pass) ? run_blocks(pass, pass->next_layer, why) : WEIR_OK;
+    weir_status status = block_goes_on(pass) ? run_blocks(pass, pass->next_layer, why) : WEIR_OK;
     pass->next_layer++;
+    if (status == WEIR_OK && !pass->cancelled)
+        status = cross_to_device(pass, why);
     pass->layer_done = 0;
     return settle(pass, status, why);
 }
@@ -198,7 +250,7 @@ static weir_status give_logits(model_pass *pass, pass_logits_sink sink, void *co
 
 weir_status pass_finish(model_pass *pass, pass_logits_sink sink, void *context, weir_error *why)
 {
-    STATUS_TRY(give_logits(pass, sink, context, why));
+    STATUS_TRY(settle(pass, give_logits(pass, sink, context, why), why));
     for (size_t i = pass->n_rows; i-- > 0;) {
         const model_row *row = &pass->batch[i];
         if (row->flags & ROW_COMMIT && (size_t)row->position >= row->sequence->length)
@@ -210,7 +262,8 @@ weir_status pass_finish(model_pass *pass, pass_logits_sink sink, void *context, 
 /* Once the queue is empty, whatever its ops named may be freed. */
 void pass_abandon(model_pass *pass)
 {
-    backend_finish(pass->device, NULL);
+    for (model_side side = 0; side < SIDE_COUNT && pass->decoder->sides[side]; side++)
+        backend_finish(pass->decoder->sides[side], NULL);
     if (pass->decoder->experts)
         experts_abandon(pass->decoder->experts);
 }

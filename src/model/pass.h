@@ -25,12 +25,9 @@ typedef bool (*pass_logits_sink)(void *context, size_t row, const float *logits)
 
 typedef struct model_pass model_pass;
 
-/* Rows other than the residual's are held a slice at a time. */
-size_t pass_bytes(const model_spec *spec, size_t capacity, size_t slice);
-static inline size_t pass_slice(const model_decoder *decoder)
-{
-    return size_min(decoder->plan.chunk, DECODER_SLICE);
-}
+/* Of a side's memory. Rows other than the residual's are held a slice at a time, which the plan's
+ * chunk bounds. */
+size_t pass_bytes(const model_decoder *decoder, model_side side, size_t capacity, size_t chunk);
 
 /* A pass serves batch after batch, each of up to `capacity` rows. */
 weir_status pass_open(model_pass **out, const model_decoder *decoder, size_t capacity,

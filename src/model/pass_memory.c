@@ -1,28 +1,32 @@
-/* Lays a pass out in one block of the back end's memory and one of the host's. */
+/* Lays a pass out in one block of each side's memory, and one for the host's own use. */
 #include "base/size.h"
 #include "model/blocks.h"
 
 typedef struct {
     model_pass *pass; /* whose blocks are NULL while only measuring */
-    size_t device_bytes, host_bytes;
+    size_t bytes;
 } layout;
 
 static backend_ref on_device(layout *at, size_t count, size_t size)
 {
-    const backend_ref ref = {at->pass->device_block, at->device_bytes};
-    at->device_bytes += size_round_up(count * size, MEM_ALIGNMENT);
+    const backend_ref ref = {at->pass->blocks[at->pass->side], at->bytes};
+    at->bytes += size_round_up(count * size, MEM_ALIGNMENT);
     return ref;
 }
 
 static void *on_host(layout *at, size_t count, size_t size)
 {
-    void *piece = at->pass->host_block ? at->pass->host_block + at->host_bytes : NULL;
-    at->host_bytes += size_round_up(count * size, MEM_ALIGNMENT);
+    void *piece = at->pass->host_block ? at->pass->host_block + at->bytes : NULL;
+    at->bytes += size_round_up(count * size, MEM_ALIGNMENT);
     return piece;
 }
 
-static layout lay_out(model_pass *pass, const model_spec *spec)
+static size_t lay_out_side(model_pass *pass, model_side side, size_t chunk)
 {
+    const model_spec *spec = &pass->decoder->spec;
+    pass->side = side;
+    pass->device = pass->decoder->sides[side];
+    pass->slice = pass->slice_capacity = decoder_slice(side, chunk);
     /* A recurrent layer keeps its gates in q, and its steps and betas in k and v. */
     size_t kv_width = spec->deltanet.n_value_heads, q_width = kv_width * spec->deltanet.value_dim;
     size_t wide_width = deltanet_channels(&spec->deltanet), n_experts = 0, n_chosen = 0;
@@ -76,10 +80,22 @@ static layout lay_out(model_pass *pass, const model_spec *spec)
     pass->index_q = on_device(&at, slice * indexer->n_heads * indexer->head_dim, sizeof(float));
     pass->index_k = on_device(&at, slice * indexer->head_dim, sizeof(float));
     pass->index_weights = on_device(&at, slice * indexer->n_heads, sizeof(float));
-    at.device_bytes = size_max(at.device_bytes, after_layers.device_bytes);
+    return size_max(at.bytes, after_layers.bytes);
+}
 
+static size_t lay_out_host(model_pass *pass, size_t chunk)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const bool has_device = pass->decoder->sides[SIDE_DEVICE];
+    size_t n_experts = 0, n_chosen = 0;
+    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
+        n_experts = size_max(n_experts, layer->n_experts);
+        n_chosen = size_max(n_chosen, layer->n_chosen);
+    }
+    const size_t n = pass->capacity, hidden = spec->hidden, rotary_dim = spec->rope.dim;
+    layout at = {.pass = pass};
     pass->batch = on_host(&at, n, sizeof(model_row));
-    pass->host_rows = on_host(&at, 2 * n, sizeof(backend_row));
+    pass->host_rows = on_host(&at, (1 + has_device) * 2 * n, sizeof(backend_row));
     pass->host_wanted = on_host(&at, n, sizeof(int32_t));
     pass->host_inputs = on_host(&at, PASS_INPUT_ROWS * (hidden + rotary_dim), sizeof(float));
     pass->embedding_row = on_host(&at, hidden, sizeof(float));
@@ -88,14 +104,51 @@ static layout lay_out(model_pass *pass, const model_spec *spec)
     pass->expert_starts = on_host(&at, n_experts + 1, sizeof(size_t));
     pass->batch_experts = on_host(&at, n_experts, sizeof(backend_expert));
     pass->host_logits = on_host(&at, spec->vocabulary, sizeof(float));
-    return at;
+    /* A pass with more rows has so many for each expert that the device takes them all. */
+    pass->shared_capacity =
+        has_device && n_experts ? size_min(n, decoder_slice(SIDE_HOST, chunk)) : 0;
+    pass->shared_normed = on_host(&at, pass->shared_capacity * hidden, sizeof(float));
+    pass->shared_sums = on_host(&at, pass->shared_capacity * hidden, sizeof(int64_t));
+    return at.bytes;
 }
 
-size_t pass_bytes(const model_spec *spec, size_t capacity, size_t slice)
+void pass_enter(model_pass *pass, model_side side)
 {
-    model_pass pass = {.capacity = capacity, .slice_capacity = slice};
-    const layout size = lay_out(&pass, spec);
-    return mem_cost(sizeof pass) + mem_cost(size.device_bytes) + mem_cost(size.host_bytes);
+    lay_out_side(pass, side, pass->decoder->plan.chunk);
+}
+
+size_t pass_bytes(const model_decoder *decoder, model_side side, size_t capacity, size_t chunk)
+{
+    model_pass pass = {.decoder = decoder, .capacity = capacity};
+    return (decoder_uses(decoder, side)
+                ? decoder_buffer_cost(side, lay_out_side(&pass, side, chunk))
+                : 0) +
+           (side == SIDE_HOST ? mem_cost(sizeof pass) + mem_cost(lay_out_host(&pass, chunk)) : 0);
+}
+
+static weir_status make_blocks(model_pass *pass, weir_error *why)
+{
+    const model_decoder *decoder = pass->decoder;
+    const size_t chunk = decoder->plan.chunk, host_bytes = lay_out_host(pass, chunk);
+    const bool pins = decoder->sides[SIDE_DEVICE];
+    pass->host_block = mem_alloc_pages(decoder->budget, host_bytes);
+    if (!pass->host_block)
+        return status_no_memory(why, "a forward pass");
+    lay_out_host(pass, chunk);
+    for (model_side side = 0; side < SIDE_COUNT && decoder->sides[side]; side++) {
+        backend *owner = decoder->sides[side];
+        if (pins &&
+            !(pass->host_block_pins[side] = owner->ops->pin(owner, pass->host_block, host_bytes)))
+            return status_fail(why, WEIR_NO_MEMORY,
+                               "the GPU's driver refused to pin %s of memory; close other "
+                               "programs, or use --device cpu",
+                               size_format(host_bytes).text);
+        if (decoder_uses(decoder, side) && !(pass->blocks[side] = decoder_allocate(
+                                                 decoder, side, lay_out_side(pass, side, chunk))))
+            return backend_no_memory(owner, why, "a forward pass");
+    }
+    pass_enter(pass, decoder_side_of(decoder, 0));
+    return WEIR_OK;
 }
 
 weir_status pass_open(model_pass **out, const model_decoder *decoder, size_t capacity,
@@ -104,28 +157,25 @@ weir_status pass_open(model_pass **out, const model_decoder *decoder, size_t cap
     model_pass *pass = mem_alloc(decoder->budget, 1, sizeof *pass);
     if (!pass)
         return status_no_memory(why, "a forward pass");
-    *pass = (model_pass){.decoder = decoder,
-                         .device = decoder->device,
-                         .capacity = capacity,
-                         .slice_capacity = pass_slice(decoder),
-                         .slice = pass_slice(decoder)};
-    const layout size = lay_out(pass, &decoder->spec);
-    pass->device_block = pass->device->ops->allocate(pass->device, size.device_bytes);
-    pass->host_block = mem_alloc(decoder->budget, size.host_bytes, 1);
-    if (!pass->device_block || !pass->host_block) {
+    *pass = (model_pass){.decoder = decoder, .capacity = capacity};
+    const weir_status status = make_blocks(pass, why);
+    if (status == WEIR_OK)
+        *out = pass;
+    else
         pass_close(pass);
-        return status_no_memory(why, "a forward pass");
-    }
-    lay_out(pass, &decoder->spec);
-    *out = pass;
-    return WEIR_OK;
+    return status;
 }
 
 void pass_close(model_pass *pass)
 {
     if (!pass)
         return;
-    pass->device->ops->release(pass->device, pass->device_block);
+    for (model_side side = 0; side < SIDE_COUNT && pass->decoder->sides[side]; side++) {
+        backend *owner = pass->decoder->sides[side];
+        owner->ops->release(owner, pass->blocks[side]);
+        if (pass->host_block_pins[side])
+            owner->ops->unpin(owner, pass->host_block_pins[side]);
+    }
     mem_free(pass->host_block);
     mem_free(pass);
 }

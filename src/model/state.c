@@ -15,7 +15,18 @@ static size_t page_bytes(const model_decoder *decoder, size_t layer)
                                 ? 2 * own->heads.n_kv_heads * own->heads.head_dim
                                 : spec->latent.rank + spec->latent.rotary_dim +
                                       (own->index == INDEX_OWN ? spec->indexer.head_dim : 0);
-    return decoder->device->ops->page_bytes(decoder->device, n_values);
+    const backend *owner = decoder->sides[decoder_side_of(decoder, layer)];
+    return owner->ops->page_bytes(owner, n_values);
+}
+
+/* Of a side's memory. On a device pages share slabs, which they do not quite fill. */
+static size_t page_cost(const model_decoder *decoder, model_side side, size_t layer)
+{
+    if (decoder->spec.layers[layer].mixer == MIXER_DELTANET ||
+        decoder_side_of(decoder, layer) != side)
+        return 0;
+    const size_t cost = decoder_buffer_cost(side, page_bytes(decoder, layer));
+    return side == SIDE_HOST ? cost : cost + cost / 16;
 }
 
 static size_t state_struct_bytes(const model_spec *spec)
@@ -23,30 +34,57 @@ static size_t state_struct_bytes(const model_spec *spec)
     return sizeof(sequence_state) + spec->n_layers * sizeof(page_range);
 }
 
-size_t state_recurrent_offset(const model_spec *spec, size_t layer)
+/* Of a side's layers before `end`. */
+static size_t recurrent_bytes(const model_decoder *decoder, model_side side, size_t end)
 {
-    size_t bytes = 0;
-    for (size_t i = 0; i < layer; i++)
-        bytes +=
-            spec->layers[i].mixer == MIXER_DELTANET ? deltanet_state_bytes(&spec->deltanet) : 0;
-    return bytes;
+    size_t count = 0;
+    for (size_t i = 0; i < end; i++)
+        count +=
+            decoder->spec.layers[i].mixer == MIXER_DELTANET && decoder_side_of(decoder, i) == side;
+    return count ? count * deltanet_state_bytes(&decoder->spec.deltanet) : 0;
 }
 
-size_t state_bytes(const model_decoder *decoder, size_t context, size_t chunk)
+size_t state_recurrent_offset(const model_decoder *decoder, size_t layer)
+{
+    return recurrent_bytes(decoder, decoder_side_of(decoder, layer), layer);
+}
+
+static size_t table_bytes(const model_spec *spec, size_t context)
+{
+    return spec->n_layers * pages_for(context) * sizeof(backend_buffer *);
+}
+
+size_t state_bytes(const model_decoder *decoder, model_side side, size_t context, size_t chunk)
 {
     const model_spec *spec = &decoder->spec;
-    size_t bytes = mem_cost(state_struct_bytes(spec)) +
-                   2 * mem_cost(state_recurrent_offset(spec, spec->n_layers)) +
-                   2 * mem_cost(spec->n_layers * pages_for(context) * sizeof(backend_buffer *));
+    size_t bytes = 2 * decoder_buffer_cost(side, recurrent_bytes(decoder, side, spec->n_layers)) +
+                   decoder_buffer_cost(side, table_bytes(spec, context));
+    if (side == SIDE_HOST)
+        bytes += mem_cost(state_struct_bytes(spec)) + mem_cost(table_bytes(spec, context));
     for (size_t i = 0; i < spec->n_layers; i++) {
-        if (spec->layers[i].mixer == MIXER_DELTANET)
-            continue;
         const backend_heads *heads = &spec->layers[i].heads;
         const size_t n_pages = size_min(
             pages_for(context), heads->window ? pages_for(heads->window + chunk) + 1 : SIZE_MAX);
-        bytes += n_pages * mem_cost(page_bytes(decoder, i));
+        bytes += n_pages * page_cost(decoder, side, i);
     }
     return bytes;
+}
+
+static weir_status open_side(sequence_state *state, model_side side, weir_error *why)
+{
+    const model_decoder *decoder = state->decoder;
+    const size_t bytes = recurrent_bytes(decoder, side, decoder->spec.n_layers);
+    side_state *own = &state->sides[side];
+    own->table =
+        decoder_allocate(decoder, side, table_bytes(&decoder->spec, decoder->plan.context));
+    if (bytes) {
+        own->recurrent = decoder_allocate(decoder, side, bytes);
+        own->next_recurrent = decoder_allocate(decoder, side, bytes);
+        state->is_recurrent = true;
+    }
+    return own->table && (!bytes || (own->recurrent && own->next_recurrent))
+               ? WEIR_OK
+               : backend_no_memory(decoder->sides[side], why, "a sequence");
 }
 
 weir_status state_open(sequence_state **out, const model_decoder *decoder, weir_error *why)
@@ -56,27 +94,23 @@ weir_status state_open(sequence_state **out, const model_decoder *decoder, weir_
         return status_no_memory(why, "a sequence");
     state->decoder = decoder;
     state->pages_per_layer = pages_for(decoder->plan.context);
-    const size_t bytes = decoder->spec.n_layers * state->pages_per_layer * sizeof *state->pages;
-    state->pages = mem_alloc(decoder->budget, bytes, 1);
-    state->table = decoder->device->ops->allocate(decoder->device, bytes);
-    const size_t recurrent_bytes = state_recurrent_offset(&decoder->spec, decoder->spec.n_layers);
-    if (recurrent_bytes) {
-        state->recurrent = decoder->device->ops->allocate(decoder->device, recurrent_bytes);
-        state->next_recurrent = decoder->device->ops->allocate(decoder->device, recurrent_bytes);
-    }
-    if (!state->pages || !state->table ||
-        (recurrent_bytes && (!state->recurrent || !state->next_recurrent))) {
+    state->pages =
+        mem_alloc(decoder->budget, table_bytes(&decoder->spec, decoder->plan.context), 1);
+    weir_status status = state->pages ? WEIR_OK : status_no_memory(why, "a sequence");
+    for (model_side side = 0; side < SIDE_COUNT && status == WEIR_OK; side++)
+        if (decoder_uses(decoder, side))
+            status = open_side(state, side, why);
+    if (status == WEIR_OK)
+        *out = state;
+    else
         state_close(state);
-        return status_no_memory(why, "a sequence");
-    }
-    *out = state;
-    return WEIR_OK;
+    return status;
 }
 
 /* Frees a layer's pages outside `keep`. */
 static void keep_pages(sequence_state *state, size_t layer, page_range keep)
 {
-    backend *device = state->decoder->device;
+    backend *device = state->decoder->sides[decoder_side_of(state->decoder, layer)];
     backend_buffer **pages = state->pages + layer * state->pages_per_layer;
     page_range *held = &state->held[layer];
     while (held->end > size_max(keep.end, held->first))
@@ -93,43 +127,52 @@ void state_close(sequence_state *state)
         return;
     if (state->pages)
         state_rewind(state, 0);
-    backend *device = state->decoder->device;
-    device->ops->release(device, state->table);
-    device->ops->release(device, state->recurrent);
-    device->ops->release(device, state->next_recurrent);
+    for (model_side side = 0; side < SIDE_COUNT && state->decoder->sides[side]; side++) {
+        backend *owner = state->decoder->sides[side];
+        owner->ops->release(owner, state->sides[side].table);
+        owner->ops->release(owner, state->sides[side].recurrent);
+        owner->ops->release(owner, state->sides[side].next_recurrent);
+    }
     mem_free(state->pages);
     mem_free(state);
 }
 
-size_t state_bytes_to_reserve(const sequence_state *state, size_t length)
+size_t state_bytes_to_reserve(const sequence_state *state, model_side side, size_t length)
 {
-    const model_spec *spec = &state->decoder->spec;
     size_t bytes = 0;
-    for (size_t layer = 0; layer < spec->n_layers; layer++)
-        if (spec->layers[layer].mixer != MIXER_DELTANET &&
-            state->held[layer].end < pages_for(length))
+    for (size_t layer = 0; layer < state->decoder->spec.n_layers; layer++)
+        if (state->held[layer].end < pages_for(length))
             bytes += (pages_for(length) - state->held[layer].end) *
-                     mem_cost(page_bytes(state->decoder, layer));
+                     page_cost(state->decoder, side, layer);
     return bytes;
+}
+
+static weir_status reserve_layer(sequence_state *state, size_t layer, size_t n_pages,
+                                 weir_error *why)
+{
+    const model_side side = decoder_side_of(state->decoder, layer);
+    backend *owner = state->decoder->sides[side];
+    const size_t bytes = page_bytes(state->decoder, layer), row = layer * state->pages_per_layer;
+    page_range *held = &state->held[layer];
+    const size_t first = held->end;
+    while (held->end < n_pages &&
+           (state->pages[row + held->end] = decoder_allocate(state->decoder, side, bytes)))
+        held->end++;
+    owner->ops->upload(owner,
+                       &(op_copy){{state->sides[side].table, (row + first) * sizeof *state->pages},
+                                  &state->pages[row + first],
+                                  (held->end - first) * sizeof *state->pages});
+    return held->end < n_pages ? backend_no_memory(owner, why, "the keys and values of the context")
+                               : WEIR_OK;
 }
 
 weir_status state_reserve(sequence_state *state, size_t length, weir_error *why)
 {
     const model_spec *spec = &state->decoder->spec;
-    backend *device = state->decoder->device;
-    for (size_t layer = 0; layer < spec->n_layers; layer++) {
-        if (spec->layers[layer].mixer == MIXER_DELTANET)
-            continue;
-        const size_t bytes = page_bytes(state->decoder, layer);
-        for (page_range *held = &state->held[layer]; held->end < pages_for(length); held->end++) {
-            const size_t entry = layer * state->pages_per_layer + held->end;
-            if (!(state->pages[entry] = device->ops->allocate(device, bytes)))
-                return status_no_memory(why, "the keys and values of the context");
-            device->ops->upload(device, &(op_copy){{state->table, entry * sizeof *state->pages},
-                                                   &state->pages[entry],
-                                                   sizeof *state->pages});
-        }
-    }
+    for (size_t layer = 0; layer < spec->n_layers; layer++)
+        if (spec->layers[layer].mixer != MIXER_DELTANET &&
+            state->held[layer].end < pages_for(length))
+            STATUS_TRY(reserve_layer(state, layer, pages_for(length), why));
     return WEIR_OK;
 }
 
@@ -142,9 +185,8 @@ static size_t first_page_seen(const sequence_state *state, size_t layer, size_t 
 
 void state_commit(sequence_state *state, size_t length)
 {
-    backend_buffer *earlier = state->recurrent;
-    state->recurrent = state->next_recurrent;
-    state->next_recurrent = earlier;
+    for (side_state *side = state->sides; side < state->sides + SIDE_COUNT; side++)
+        *side = (side_state){side->table, side->next_recurrent, side->recurrent};
     state->length = length;
     /* The last position's keys stay too, so that its logits can be computed again. */
     for (size_t layer = 0; layer < state->decoder->spec.n_layers; layer++)
@@ -154,7 +196,7 @@ void state_commit(sequence_state *state, size_t length)
 void state_rewind(sequence_state *state, size_t length)
 {
     const size_t n_layers = state->decoder->spec.n_layers;
-    if (state->recurrent && length < state->length)
+    if (state->is_recurrent && length < state->length)
         length = 0;
     for (size_t layer = 0; layer < n_layers; layer++)
         if (first_page_seen(state, layer, length) < state->held[layer].first)

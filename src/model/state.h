@@ -9,25 +9,31 @@ typedef struct {
     size_t first, end; /* the pages that the layer holds */
 } page_range;
 
+/* What one side holds besides pages. */
+typedef struct {
+    backend_buffer *table; /* its copy of the table of pages */
+    /* The committed state of its recurrent layers, and the one that a pass works on. */
+    backend_buffer *recurrent, *next_recurrent;
+} side_state;
+
 typedef struct {
     const model_decoder *decoder;
     size_t length;          /* committed positions */
-    size_t pages_per_layer; /* in the two tables */
+    size_t pages_per_layer; /* in every table */
     backend_buffer **pages; /* [layer][page] */
-    backend_buffer *table;  /* the back end's copy of it */
-    /* The committed state of all recurrent layers, and the one that a pass works on. */
-    backend_buffer *recurrent, *next_recurrent;
+    side_state sides[SIDE_COUNT];
+    bool is_recurrent;
     page_range held[]; /* [layer] */
 } sequence_state;
 
-/* Where a layer's recurrent state starts; for n_layers, the size of them all. */
-size_t state_recurrent_offset(const model_spec *spec, size_t layer);
+/* Where a layer's recurrent state starts, in its side's. */
+size_t state_recurrent_offset(const model_decoder *decoder, size_t layer);
 
-/* The most that one sequence takes. */
-size_t state_bytes(const model_decoder *decoder, size_t context, size_t chunk);
+/* The most that one sequence takes of a side's memory. */
+size_t state_bytes(const model_decoder *decoder, model_side side, size_t context, size_t chunk);
 
-/* The most that state_reserve would take for this length. */
-size_t state_bytes_to_reserve(const sequence_state *state, size_t length);
+/* The most that state_reserve would take of it for this length. */
+size_t state_bytes_to_reserve(const sequence_state *state, model_side side, size_t length);
 
 weir_status state_open(sequence_state **out, const model_decoder *decoder, weir_error *why);
 void state_close(sequence_state *state);

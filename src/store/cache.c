@@ -16,10 +16,11 @@ typedef struct {
 
 struct store_cache {
     cache_options options;
-    expert_heat *heat;    /* [id] */
-    float *scores;        /* [id], of the heat */
-    cache_slot **slot_of; /* [id] */
-    slot_pool **pool_of;  /* [layer] */
+    expert_heat *heat;      /* [id] */
+    float *scores;          /* [id], of the heat */
+    atomic_bool *on_device; /* [id] */
+    cache_slot **slot_of;   /* [id] */
+    slot_pool **pool_of;    /* [layer] */
     size_t bytes_made, allowance;
     slot_pool buffers;
     size_t n_pools;
@@ -63,7 +64,9 @@ static void unmake_slot(store_cache *cache, slot_pool *pool, cache_slot *slot)
     if (!slot->host)
         return;
     empty_slot(cache, slot);
-    cache->options.device->ops->unpin(cache->options.device, slot->buffer);
+    cache->options.host->ops->unpin(cache->options.host, slot->buffer);
+    if (slot->device_pin)
+        cache->options.device->ops->unpin(cache->options.device, slot->device_pin);
     mem_free(slot->host);
     cache->bytes_made -= slot->is_read_buffer ? 0 : mem_cost(pool->slot_bytes);
     pool->n_made--;
@@ -73,21 +76,21 @@ static void unmake_slot(store_cache *cache, slot_pool *pool, cache_slot *slot)
 /* Returns whether it made any. */
 static bool make_slots(store_cache *cache, slot_pool *pool, size_t count)
 {
-    backend *device = cache->options.device;
+    backend *host = cache->options.host;
     const size_t before = pool->n_made;
     void *hosts[MOST_IN_RUN];
     if (!count || !mem_alloc_spare_run(cache->options.budget, pool->slot_bytes, count, hosts))
         return false;
     cache_slot *slot = pool->slots;
     for (size_t i = 0; i < count; i++) {
-        backend_buffer *buffer = device->ops->pin(device, hosts[i], pool->slot_bytes);
+        backend_buffer *buffer = host->ops->pin(host, hosts[i], pool->slot_bytes);
         if (!buffer) {
             mem_free(hosts[i]);
             continue;
         }
         while (slot->host)
             slot++;
-        *slot = (cache_slot){hosts[i], buffer, CACHE_NO_EXPERT,
+        *slot = (cache_slot){hosts[i], buffer, .expert = CACHE_NO_EXPERT,
                              .is_read_buffer = pool == &cache->buffers};
         cache->bytes_made += slot->is_read_buffer ? 0 : mem_cost(pool->slot_bytes);
         pool->n_made++;
@@ -112,7 +115,9 @@ static bool grow(store_cache *cache, slot_pool *pool)
 
 static float slot_score(const store_cache *cache, const cache_slot *slot)
 {
-    return slot->expert == CACHE_NO_EXPERT ? -1 : cache->scores[slot->expert];
+    return slot->expert == CACHE_NO_EXPERT                   ? -2
+           : cache_is_on_device(cache, (size_t)slot->expert) ? -1
+                                                             : cache->scores[slot->expert];
 }
 
 static cache_slot *coldest_idle(const store_cache *cache, const slot_pool *pool)
@@ -184,9 +189,10 @@ static bool allocate_tables(store_cache *cache)
     const size_t n_ids = store_count_ids(cache->options.layers);
     cache->heat = mem_alloc(budget, n_ids, sizeof *cache->heat);
     cache->scores = mem_alloc(budget, n_ids, sizeof *cache->scores);
+    cache->on_device = mem_alloc(budget, n_ids, sizeof *cache->on_device);
     cache->slot_of = mem_alloc(budget, n_ids, sizeof(cache_slot *));
     cache->pool_of = mem_alloc(budget, cache->options.layers->count, sizeof(slot_pool *));
-    if (!cache->heat || !cache->scores || !cache->slot_of || !cache->pool_of)
+    if (!cache->heat || !cache->scores || !cache->on_device || !cache->slot_of || !cache->pool_of)
         return false;
     form_pools(cache);
     deal_quotas(cache);
@@ -229,6 +235,7 @@ void cache_close(store_cache *cache)
         close_pool(cache, &cache->pools[i]);
     mem_free((void *)cache->pool_of);
     mem_free((void *)cache->slot_of);
+    mem_free(cache->on_device);
     mem_free(cache->scores);
     mem_free(cache->heat);
     mem_free(cache);
@@ -240,7 +247,22 @@ bool cache_make_read_buffers(store_cache *cache)
     return cache->buffers.n_made == cache->buffers.quota;
 }
 
+static void pin_for_device(const store_cache *cache, const slot_pool *pool, cache_slot *slot)
+{
+    backend *device = cache->options.device;
+    if (device && !slot->device_pin)
+        slot->device_pin = device->ops->pin(device, slot->host, pool->slot_bytes);
+}
+
+void cache_pin_for_device(const store_cache *cache, cache_slot *slot)
+{
+    pin_for_device(cache,
+                   slot->is_read_buffer ? &cache->buffers : pool_for(cache, (size_t)slot->expert),
+                   slot);
+}
+
 typedef struct {
+    const store_cache *cache;
     const slot_pool *pool;
     size_t first;
 } touch_job;
@@ -249,9 +271,11 @@ static void touch_slots(void *context, size_t first, size_t end, size_t thread)
 {
     (void)thread;
     const touch_job *job = context;
-    for (size_t i = job->first + first; i < job->first + end; i++)
+    for (size_t i = job->first + first; i < job->first + end; i++) {
         for (size_t at = 0; at < job->pool->slot_bytes; at += MEM_PAGE)
             job->pool->slots[i].host[at] = 0;
+        pin_for_device(job->cache, job->pool, &job->pool->slots[i]);
+    }
 }
 
 /* No slot has been freed yet, so new ones follow the old. */
@@ -259,7 +283,7 @@ size_t cache_make_ahead(store_cache *cache, thread_team *team, size_t bytes)
 {
     const size_t before = cache->bytes_made;
     for (slot_pool *pool = cache->pools; pool < cache->pools + cache->n_pools; pool++) {
-        touch_job job = {pool, pool->n_made};
+        touch_job job = {cache, pool, pool->n_made};
         while ((pool->n_made - job.first) * pool->slot_bytes <= bytes / cache->n_pools &&
                grow(cache, pool))
             continue;
@@ -296,6 +320,16 @@ void cache_restore_heat(store_cache *cache, size_t id, float lasting)
 {
     cache->heat[id].shares[HEAT_SLOWEST] = lasting;
     cache->scores[id] = heat_score(&cache->heat[id]);
+}
+
+void cache_set_on_device(store_cache *cache, size_t id, bool held)
+{
+    cache->on_device[id] = held;
+}
+
+bool cache_is_on_device(const store_cache *cache, size_t id)
+{
+    return cache->on_device[id];
 }
 
 cache_slot *cache_find(const store_cache *cache, size_t id)
@@ -377,7 +411,7 @@ int32_t cache_hottest_absent(const store_cache *cache, size_t layer, float *heat
         return hottest;
     for (size_t expert = 0; expert < layers->at[layer].n_experts; expert++) {
         const size_t id = store_expert_id(layers, layer, expert);
-        if (cache->scores[id] > *heat && !cache->slot_of[id]) {
+        if (cache->scores[id] > *heat && !cache->slot_of[id] && !cache->on_device[id]) {
             *heat = cache->scores[id];
             hottest = (int32_t)id;
         }

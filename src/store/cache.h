@@ -11,8 +11,9 @@ enum { CACHE_NO_EXPERT = -1 };
 typedef struct {
     uint8_t *host; /* NULL until the slot is made */
     backend_buffer *buffer;
-    int32_t expert;     /* its id, from the moment that a read starts */
-    bool reading, held; /* either keeps the expert in it */
+    backend_buffer *device_pin; /* or NULL */
+    int32_t expert;             /* its id, from the moment that a read starts */
+    bool reading, held;         /* either keeps the expert in it */
     bool is_read_buffer;
 } cache_slot;
 
@@ -22,7 +23,7 @@ typedef struct store_cache store_cache;
 size_t cache_read_buffer_cost(const store_layers *layers);
 
 typedef struct {
-    backend *device;
+    backend *host, *device; /* the second may be NULL */
     mem_budget *budget;
     const store_layers *layers; /* outlive the cache */
     size_t cache_bytes, n_read_buffers;
@@ -48,6 +49,10 @@ void cache_count(store_cache *cache, size_t layer, const size_t *starts,
 float cache_lasting_heat(const store_cache *cache, size_t id);
 void cache_restore_heat(store_cache *cache, size_t id, float lasting);
 
+/* An expert that a device holds is neither read nor worth a slot here. These two need no lock. */
+void cache_set_on_device(store_cache *cache, size_t id, bool held);
+bool cache_is_on_device(const store_cache *cache, size_t id);
+
 /* ---- Slots ---- */
 
 /* The slot that holds the expert, or that it is being read into; or NULL. */
@@ -65,6 +70,9 @@ typedef enum {
 cache_slot *cache_claim(store_cache *cache, size_t id, cache_claim_kind kind);
 
 void cache_hold(store_cache *cache, cache_slot *slot, bool held);
+
+/* Lets the device copy from a held slot at full speed, if its driver agrees. Needs no lock. */
+void cache_pin_for_device(const store_cache *cache, cache_slot *slot);
 
 /* After a failure the slot is empty. */
 void cache_end_read(store_cache *cache, cache_slot *slot, bool whole);

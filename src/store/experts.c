@@ -30,8 +30,8 @@ void experts_cost(const expert_sources *sources, plan_input *input)
     input->read_buffer_bytes = cache_read_buffer_cost(layers);
 }
 
-static weir_status load_layer(layer_state *out, const store_layer *layer, resident_loader *loader,
-                              weir_error *why)
+static weir_status load_layer(layer_state *out, const store_layer *layer, backend *host,
+                              resident_loader *loader, weir_error *why)
 {
     out->weights = mem_alloc(loader->budget, layer->n_experts, sizeof *out->weights);
     resident_item *items =
@@ -49,7 +49,7 @@ static weir_status load_layer(layer_state *out, const store_layer *layer, reside
             n_items += items[n_items].source.extent.bytes > 0;
         }
     }
-    const weir_status status = resident_load(loader, items, n_items, &out->buffer, why);
+    const weir_status status = resident_load(loader, host, items, n_items, &out->buffer, why);
     mem_free(items);
     return status;
 }
@@ -61,10 +61,47 @@ static weir_status load_layers(expert_store *store, resident_loader *loader, wei
     for (size_t i = 0; i < layers->count; i++) {
         const size_t bytes = store_layer_bytes(&layers->at[i]);
         if (bytes && store->options.available_bytes() >= bytes + store->options.headroom / 2)
-            STATUS_TRY(load_layer(&store->layers[i], &layers->at[i], loader, why));
+            STATUS_TRY(
+                load_layer(&store->layers[i], &layers->at[i], store->options.host, loader, why));
         store->n_streamed_layers -= !bytes || store->layers[i].buffer;
     }
     return WEIR_OK;
+}
+
+static size_t bytes_off_device(const expert_store *store)
+{
+    const store_layers *layers = &store->sources.layers;
+    size_t bytes = 0;
+    for (size_t i = 0; i < layers->count; i++)
+        if (layers->at[i].n_experts)
+            bytes += (layers->at[i].n_experts - tier_count_held(store->tier, i)) *
+                     mem_cost(fetcher_slot_bytes(layers->at[i].experts));
+    return bytes;
+}
+
+/* With no heat at all, the first few tokens would empty the device's slots, and the host's would
+ * not be warmed. */
+static void assume_some_heat(expert_store *store)
+{
+    const store_layers *layers = &store->sources.layers;
+    for (size_t layer = 0; layer < layers->count; layer++) {
+        for (size_t expert = 0; expert < layers->at[layer].n_experts; expert++) {
+            const size_t id = store_expert_id(layers, layer, expert);
+            if (cache_lasting_heat(store->cache, id) == 0)
+                cache_restore_heat(store->cache, id, 2 / (float)layers->at[layer].n_experts);
+        }
+    }
+}
+
+static weir_status fill_device(expert_store *store, resident_loader *loader, weir_error *why)
+{
+    const expert_device *device = &store->options.device;
+    const tier_options options = {device->backend, store->budget,       &store->sources.layers,
+                                  store->cache,    device->first_layer, device->slot_bytes,
+                                  device->restless};
+    assume_some_heat(store);
+    STATUS_TRY(sender_open(&store->sender, &options, device->n_sender_slots, why));
+    return tier_open(&store->tier, &options, loader, why);
 }
 
 /* A few dozen tokens fill the cache. Left until then, its pages would be cleared one read at a
@@ -73,11 +110,14 @@ static weir_status make_slots(expert_store *store, resident_loader *loader, weir
 {
     if (!cache_make_read_buffers(store->cache))
         return status_no_memory(why, "the expert cache");
+    const size_t wanted = store->tier ? bytes_off_device(store) : SIZE_MAX;
     for (size_t made = 1; made;) {
         const size_t available = store->options.available_bytes();
         cache_allow(store->cache, cache_bytes_made(store->cache) + available -
                                       size_min(available, store->options.headroom));
-        made = cache_make_ahead(store->cache, loader->team, 128 * MIB);
+        made = cache_bytes_made(store->cache) < wanted
+                   ? cache_make_ahead(store->cache, loader->team, 128 * MIB)
+                   : 0;
         loader->done += made;
         if (loader->progress &&
             !loader->progress(loader->progress_context, WEIR_STAGE_LOAD,
@@ -124,16 +164,18 @@ static weir_status fill_store(expert_store *store, const store_plan *plan, resid
     const copies_options files = {store->budget,    &sources->layers, sources->files,
                                   sources->n_files, options->mirrors, options->n_mirrors,
                                   &store->notices};
-    const cache_options slots = {store->device, store->budget, &sources->layers, plan->cache_bytes,
-                                 store->n_read_buffers};
+    const cache_options slots = {options->host,    options->device.backend, store->budget,
+                                 &sources->layers, plan->cache_bytes,       store->n_read_buffers};
     if (!allocate_tables(store))
         return status_no_memory(why, "the experts");
     STATUS_TRY(fetcher_open(&store->fetcher, &files, why));
     STATUS_TRY(cache_open(&store->cache, &slots, why));
-    STATUS_TRY(plan->streams ? make_slots(store, loader, why) : load_layers(store, loader, why));
     if (plan->streams && options->history_folder)
         STATUS_TRY(history_open(&store->history, options->history_folder, &files, store->cache,
                                 copies_digests(fetcher_copies(store->fetcher)), why));
+    if (options->device.backend)
+        STATUS_TRY(fill_device(store, loader, why));
+    STATUS_TRY(plan->streams ? make_slots(store, loader, why) : load_layers(store, loader, why));
     store->round.quiet_since = clock_seconds();
     store->reader_runs = system_start_thread(&store->reader, reader_main, store) == 0;
     return store->reader_runs ? WEIR_OK : status_no_memory(why, "the thread that reads experts");
@@ -147,7 +189,6 @@ weir_status experts_open(expert_store **out, const expert_sources *sources, cons
         return status_no_memory(why, "the experts");
     store->sources = *sources;
     store->options = *options;
-    store->device = loader->device;
     store->budget = loader->budget;
     store->n_streamed_layers = sources->layers.count;
     /* Resident experts need buffers only once a layer has been given up, which pays for them. */
@@ -185,9 +226,11 @@ void experts_close(expert_store *store)
     experts_stop(store);
     store->budget->reclaim = NULL;
     for (size_t i = 0; store->layers && i < store->sources.layers.count; i++) {
-        store->device->ops->release(store->device, store->layers[i].buffer);
+        store->options.host->ops->release(store->options.host, store->layers[i].buffer);
         mem_free(store->layers[i].weights);
     }
+    tier_close(store->tier);
+    sender_close(store->sender);
     history_close(&store->history);
     fetcher_close(store->fetcher);
     cache_close(store->cache);
@@ -218,6 +261,7 @@ expert_counts experts_counts(expert_store *store)
 {
     pthread_mutex_lock(&store->lock);
     expert_counts counts = store->counts;
+    counts.device_bytes = store->tier ? tier_held_bytes(store->tier) : 0;
     counts.held_bytes = cache_bytes_made(store->cache);
     for (size_t i = 0; i < store->sources.layers.count; i++)
         if (store->layers[i].buffer)

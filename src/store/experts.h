@@ -26,6 +26,16 @@ void experts_cost(const expert_sources *sources, plan_input *input);
 typedef enum { GUESS_IF_IT_PAYS, GUESS_ALWAYS, GUESS_NEVER } guess_policy;
 
 typedef struct {
+    backend *backend; /* NULL if no device runs a routed layer */
+    size_t first_layer;
+    size_t slot_bytes;     /* in all */
+    size_t n_sender_slots; /* in each set */
+    bool restless;         /* as in tier_options */
+} expert_device;
+
+typedef struct {
+    backend *host;
+    expert_device device;
     const char *const *mirrors;
     size_t n_mirrors;
     const char *history_folder;      /* or NULL */
@@ -60,6 +70,29 @@ weir_status experts_next(expert_store *store, const backend_expert **list, size_
 /* Ends a round early, if there is one. */
 void experts_abandon(expert_store *store);
 
+/* ---- With a device. Rounds leave out the experts that it holds. ---- */
+
+/* Fills in the slots of a layer, and their layout. */
+void experts_describe_slots(const expert_store *store, size_t layer, op_slot_experts *op);
+size_t experts_count_on_device(const expert_store *store, size_t layer);
+
+/* A layer that is whole on the device has no round, so its hits are counted this way. */
+void experts_count_unseen(expert_store *store, size_t n_lookups);
+
+/* For one expert. */
+double experts_seconds_to_send(const expert_store *store, size_t layer);
+
+/* Queues `op` for the experts of the last list that have `least_rows` or more, or that have earned
+ * a slot on the device. Leaves the others in the list, and their number in *count. */
+weir_status experts_send(expert_store *store, const op_slot_experts *op, size_t least_rows,
+                         size_t *count, weir_error *why);
+
+/* Between passes. Both take a NULL store. The first is false if no slot is left to free. */
+bool experts_give_way_on_device(expert_store *store);
+void experts_grow_back_on_device(expert_store *store);
+
+/* ---- Accounts ---- */
+
 /* What allocations could take now, if every slot gave way. */
 size_t experts_bytes_to_spare(expert_store *store);
 
@@ -67,7 +100,8 @@ size_t experts_bytes_to_spare(expert_store *store);
 const char *experts_take_notice(expert_store *store);
 
 typedef struct {
-    uint64_t lookups, hits; /* an expert that a guess fetched is a miss */
+    uint64_t lookups, hits;             /* an expert that a guess fetched is a miss */
+    uint64_t device_hits, device_bytes; /* of the hits; and held there now */
     uint64_t disk_bytes;
     uint64_t prefetched_bytes; /* of those, for wrong guesses and for warming */
     uint64_t held_bytes;       /* by slots and resident experts, now */

@@ -87,14 +87,19 @@ size_t fetcher_slot_bytes(const store_expert *expert)
     return bytes;
 }
 
+size_t fetcher_part_offset(const store_expert *expert, size_t part)
+{
+    size_t window = 0;
+    for (size_t i = 0; i < part; i++)
+        window += window_bytes(store_expert_part(expert, i).extent);
+    return window + store_expert_part(expert, part).extent.offset % IO_BLOCK;
+}
+
 backend_ffn fetcher_place(const store_expert *expert, backend_buffer *slot)
 {
     backend_ref parts[EXPERT_PARTS];
-    for (size_t part = 0, window = 0; part < EXPERT_PARTS; part++) {
-        const file_extent extent = store_expert_part(expert, part).extent;
-        parts[part] = (backend_ref){slot, window + extent.offset % IO_BLOCK};
-        window += window_bytes(extent);
-    }
+    for (size_t part = 0; part < EXPERT_PARTS; part++)
+        parts[part] = (backend_ref){slot, fetcher_part_offset(expert, part)};
     return store_place_expert(expert, parts, true);
 }
 

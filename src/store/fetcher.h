@@ -20,6 +20,7 @@ store_copies *fetcher_copies(store_fetcher *fetcher);
 size_t fetcher_slot_bytes(const store_expert *expert);
 
 /* Where the expert's matrices are, in a slot that it was read into. */
+size_t fetcher_part_offset(const store_expert *expert, size_t part);
 backend_ffn fetcher_place(const store_expert *expert, backend_buffer *slot);
 
 /* Whether the disks could use another read. More than that would only make them all end later. */

@@ -24,7 +24,8 @@ void guesses_make(store_guesses *guesses, const store_cache *cache, const store_
     }
     guesses->count = 0;
     for (size_t expert = 0; expert < n_experts; expert++)
-        if (list[expert].weight && !cache_find(cache, list[expert].id))
+        if (list[expert].weight && !cache_find(cache, list[expert].id) &&
+            !cache_is_on_device(cache, list[expert].id))
             list[guesses->count++] = list[expert];
     qsort(list, guesses->count, sizeof *list, likeliest_first);
     guesses->layer = layer;

@@ -11,7 +11,7 @@ static size_t drop_resident_layer(expert_store *store)
         layer_state *layer = &store->layers[i];
         if (!layer->buffer || (store->round.open && store->round.layer == i))
             continue;
-        store->device->ops->release(store->device, layer->buffer);
+        store->options.host->ops->release(store->options.host, layer->buffer);
         layer->buffer = NULL;
         store->n_streamed_layers++;
         return store_layer_bytes(&store->sources.layers.at[i]);

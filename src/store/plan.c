@@ -25,6 +25,7 @@ static void spend(const plan_input *in, store_plan *plan, size_t best_chunk, siz
 {
     const size_t most_context = in->context ? in->context : in->trained_context;
     const size_t first_chunk = plan->chunk;
+    best_chunk = in->device_chunk ? in->device_chunk : best_chunk;
     while (!in->chunk && plan->chunk < size_min(best_chunk, most_context)) {
         const size_t chunk = 2 * plan->chunk;
         const size_t context = size_min(size_max(plan->context, chunk), most_context);
@@ -70,7 +71,7 @@ weir_status plan_make(const plan_input *in, store_plan *out, weir_error *why)
     size_t room = in->ceiling - fixed;
     const size_t useful = in->context ? in->context : size_min(USEFUL_CONTEXT, in->trained_context);
     plan.streams =
-        in->all_experts_bytes && (in->cache_limit < in->all_experts_bytes ||
+        in->all_experts_bytes && (in->device_chunk || in->cache_limit < in->all_experts_bytes ||
                                   room < in->all_experts_bytes + working(in, useful, plan.chunk));
     if (!plan.streams) {
         room -= in->all_experts_bytes;
@@ -92,6 +93,9 @@ weir_status plan_make(const plan_input *in, store_plan *out, weir_error *why)
     plan.long_chunk = in->chunk ? plan.chunk : size_min(LONG_CHUNK, plan.context);
     plan.cache_bytes =
         size_min(in->cache_limit, room - in->working_bytes(in->model, 1, plan.chunk));
+    plan.reads_disk =
+        !in->device_chunk ||
+        plan.cache_bytes + in->device_expert_bytes + in->stream_bytes < in->all_experts_bytes;
     *out = plan;
     return WEIR_OK;
 }

@@ -19,6 +19,10 @@ typedef struct {
 
     size_t context, chunk; /* the user's, or 0 */
     uint64_t cache_limit;
+    /* With a device, the chunk that it allows. The host then keeps experts only in slots, whose
+     * bytes the device can take. */
+    size_t device_chunk;
+    size_t device_expert_bytes; /* that it holds with an empty context */
 } plan_input;
 
 typedef struct {
@@ -28,6 +32,7 @@ typedef struct {
     size_t long_chunk;
     size_t least_ceiling; /* that would do, with room for the process to vary from run to run */
     bool streams;
+    bool reads_disk; /* as it does if it streams, unless the slots and a device hold every expert */
     size_t n_read_buffers;
     /* With an empty context. Slots give way as it fills, so this overlaps the sequence state. */
     size_t cache_bytes;

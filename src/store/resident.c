@@ -65,25 +65,42 @@ static void pack_piece(piece part, uint8_t *bytes)
     }
 }
 
+static size_t place_of_row(const resident_item *item, size_t row)
+{
+    const size_t head = item->interleaved_head;
+    return head ? row - row % head + row % 2 * head / 2 + row % head / 2 : row;
+}
+
+/* Many values at a time, since each call may be a transfer to a device. */
+static void place_vector(backend *device, const backend_matrix *matrix, piece part,
+                         const uint8_t *bytes)
+{
+    float values[1024];
+    const size_t head = part.item->interleaved_head, step = head ? 1 : COUNT_OF(values);
+    for (size_t done = 0; done < part.n_rows; done += step) {
+        const size_t count = size_min(step, part.n_rows - done);
+        for (size_t i = 0; i < count; i++, bytes += row_bytes_of(part.item))
+            values[i] = vector_value(part.item, bytes);
+        device->ops->load_rows(device, matrix, place_of_row(part.item, part.first_row + done),
+                               count, values);
+    }
+}
+
 static void place_piece(backend *device, piece part, uint8_t *bytes)
 {
     const resident_item *item = part.item;
-    const size_t head = item->interleaved_head;
     backend_matrix matrix = store_place_matrix(&item->source, *item->out);
     matrix.format = resident_format(item);
     if (item->packed_as)
         pack_piece(part, bytes);
-    if (!head && !item->to_f32) {
-        device->ops->load_rows(device, &matrix, part.first_row, part.n_rows, bytes);
+    if (item->to_f32) {
+        place_vector(device, &matrix, part, bytes);
         return;
     }
-    for (size_t row = part.first_row; row < part.first_row + part.n_rows; row++) {
-        const size_t place = head ? row - row % head + row % 2 * head / 2 + row % head / 2 : row;
-        const float value = item->to_f32 ? vector_value(item, bytes) : 0;
-        device->ops->load_rows(device, &matrix, place, 1,
-                               item->to_f32 ? (const void *)&value : bytes);
-        bytes += item->to_f32 ? row_bytes_of(item) : format_bytes(matrix.format, matrix.columns);
-    }
+    const size_t step = item->interleaved_head ? 1 : part.n_rows;
+    for (size_t done = 0; done < part.n_rows; done += step)
+        device->ops->load_rows(device, &matrix, place_of_row(item, part.first_row + done), step,
+                               bytes + done * format_bytes(matrix.format, matrix.columns));
 }
 
 static void load_pieces(void *context, size_t first, size_t end, size_t thread)
@@ -132,22 +149,30 @@ static weir_status load_items(resident_loader *loader, load_batch *batch,
     return run_batch(loader, batch);
 }
 
-weir_status resident_load(resident_loader *loader, const resident_item *items, size_t n_items,
-                          backend_buffer **buffer, weir_error *why)
+weir_status resident_fill(resident_loader *loader, backend *device, const resident_item *items,
+                          size_t n_items, weir_error *why)
 {
-    load_batch batch = {.device = loader->device, .piece_bytes = PIECE_BYTES, .why = why};
+    load_batch batch = {.device = device, .piece_bytes = PIECE_BYTES, .why = why};
+    for (size_t i = 0; i < n_items; i++)
+        batch.piece_bytes = size_max(batch.piece_bytes, row_bytes_of(&items[i]));
+    batch.staging = mem_alloc(loader->budget, team_size(loader->team), batch.piece_bytes);
+    const weir_status status = batch.staging ? load_items(loader, &batch, items, n_items)
+                                             : status_no_memory(why, "the weights");
+    mem_free(batch.staging);
+    return status;
+}
+
+weir_status resident_load(resident_loader *loader, backend *device, const resident_item *items,
+                          size_t n_items, backend_buffer **buffer, weir_error *why)
+{
     size_t bytes = 0;
     for (size_t i = 0; i < n_items; i++) {
         *items[i].out = (backend_ref){.offset = bytes};
         bytes += resident_bytes(&items[i]);
-        batch.piece_bytes = size_max(batch.piece_bytes, row_bytes_of(&items[i]));
     }
-    *buffer = loader->device->ops->allocate(loader->device, bytes);
+    if (!(*buffer = device->ops->allocate(device, bytes)))
+        return backend_no_memory(device, why, "the weights");
     for (size_t i = 0; i < n_items; i++)
         items[i].out->buffer = *buffer;
-    batch.staging = mem_alloc(loader->budget, team_size(loader->team), batch.piece_bytes);
-    const weir_status status = *buffer && batch.staging ? load_items(loader, &batch, items, n_items)
-                                                        : status_no_memory(why, "the weights");
-    mem_free(batch.staging);
-    return status;
+    return resident_fill(loader, device, items, n_items, why);
 }

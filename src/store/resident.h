@@ -18,7 +18,6 @@ typedef struct {
 } resident_item;
 
 typedef struct {
-    backend *device;
     thread_team *team;
     mem_budget *budget;
     weir_progress progress; /* may be NULL */
@@ -33,5 +32,9 @@ size_t resident_bytes(const resident_item *item);
 size_t resident_staging_bytes(size_t n_threads, size_t row_bytes);
 
 /* *buffer is the caller's to release, after a failure too. */
-weir_status resident_load(resident_loader *loader, const resident_item *items, size_t n_items,
-                          backend_buffer **buffer, weir_error *why);
+weir_status resident_load(resident_loader *loader, backend *device, const resident_item *items,
+                          size_t n_items, backend_buffer **buffer, weir_error *why);
+
+/* The same for items that have their places already. */
+weir_status resident_fill(resident_loader *loader, backend *device, const resident_item *items,
+                          size_t n_items, weir_error *why);

@@ -58,8 +58,13 @@ static void want_expert(expert_store *store, size_t id)
     expert_round *round = &store->round;
     const bool resident = store->layers[round->layer].buffer != NULL;
     cache_slot *slot = resident ? NULL : cache_find(store->cache, id);
-    round->n_needed++;
     store->counts.lookups++;
+    if (cache_is_on_device(store->cache, id)) {
+        store->counts.hits++;
+        store->counts.device_hits++;
+        return;
+    }
+    round->n_needed++;
     store->counts.hits += resident || (slot && !slot->held); /* only a guess holds one now */
     if (slot)
         cache_hold(store->cache, slot, true);
@@ -85,6 +90,7 @@ void experts_begin(expert_store *store, size_t layer, const size_t *starts,
     round->n_landed = round->n_handed_out = round->n_taken_back = 0;
     round->began = round->quiet_since = now;
     round->waited = 0;
+    round->has_admitted = false;
     round->status = WEIR_OK;
     judge_guesses(store);
     cache_count(store->cache, layer, starts, choices, n_rows);
@@ -112,6 +118,8 @@ bool experts_want_guess(expert_store *store, size_t layer)
     pthread_mutex_lock(&store->lock);
     const bool wanted =
         !store->layers[layer].buffer &&
+        (!store->tier ||
+         tier_count_held(store->tier, layer) < store->sources.layers.at[layer].n_experts) &&
         (store->options.guessing == GUESS_ALWAYS || store->n_rounds % GUESS_SAMPLING == 0 ||
          guesses_could_pay(&store->guesses, store->round.mode, idle_reads(store, layer)));
     pthread_mutex_unlock(&store->lock);
@@ -197,6 +205,8 @@ weir_status experts_next(expert_store *store, const backend_expert **list, size_
                          weir_error *why)
 {
     expert_round *round = &store->round;
+    if (store->sender)
+        STATUS_TRY(sender_await(store->sender, why));
     pthread_mutex_lock(&store->lock);
     const bool frees_slots = round->n_taken_back < round->n_handed_out;
     while (round->n_taken_back < round->n_handed_out)

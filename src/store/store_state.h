@@ -1,5 +1,6 @@
 /* What the expert store's files share. `lock` guards it all, except the fetcher and the history,
- * which belong to the reading thread. */
+ * which belong to the reading thread, and the tier and the sender, which belong to the decoder's.
+ */
 #pragma once
 
 #include <math.h>
@@ -9,6 +10,7 @@
 #include "store/fetcher.h"
 #include "store/guesses.h"
 #include "store/history.h"
+#include "store/sender.h"
 
 typedef struct {
     backend_buffer *buffer;               /* NULL if the layer is streamed */
@@ -28,6 +30,7 @@ typedef struct {
     size_t *landed; /* in memory, in the order that they came to be */
     size_t n_landed, n_handed_out, n_taken_back, n_needed;
     backend_expert *list;
+    bool has_admitted; /* an expert to the device's slots */
     double began, waited;
     double quiet_since; /* when the last read that it needed ended */
     weir_status status; /* of the first read that failed */
@@ -37,7 +40,6 @@ typedef struct {
 struct expert_store {
     expert_sources sources;
     expert_options options;
-    backend *device;
     mem_budget *budget;
     size_t n_read_buffers;
 
@@ -52,6 +54,8 @@ struct expert_store {
     layer_state *layers;
     size_t n_streamed_layers;
     store_cache *cache;
+    store_tier *tier; /* NULL, like the next, unless a device runs routed layers */
+    store_sender *sender;
     expert_round round;
     store_guesses guesses;
     bool disk_bound; /* was the last round of many rows */
@@ -67,7 +71,8 @@ static inline bool round_needs(const expert_store *store, size_t id)
     const expert_round *round = &store->round;
     const size_t stride = store->sources.layers.stride;
     return round->open && id / stride == round->layer &&
-           round->starts[id % stride + 1] > round->starts[id % stride];
+           round->starts[id % stride + 1] > round->starts[id % stride] &&
+           !cache_is_on_device(store->cache, id);
 }
 
 static inline size_t store_bytes_of(const expert_store *store, size_t id)

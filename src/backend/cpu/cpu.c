@@ -29,6 +29,7 @@ static size_t scratch_bytes(const backend *self, const backend_limits *limits)
 static weir_status reserve(backend *self, const backend_limits *limits, weir_error *why)
 {
     cpu_backend *cpu = (cpu_backend *)self;
+    mem_free(cpu->scratch);
     cpu->limits = *limits;
     cpu->scratch_size = scratch_size(limits);
     cpu->scratch = mem_alloc(cpu->budget, scratch_bytes(self, limits), 1);

@@ -220,7 +220,7 @@ static weir_status furnish(cuda_card *card, mem_budget *budget, size_t limit, we
 {
     card->queue = queue_open(budget);
     card->heap = heap_open(card, budget, limit);
-    card->host_overflowed = mem_alloc_spare_pages(budget, MEM_PAGE);
+    card->host_overflowed = mem_alloc_pages(budget, MEM_PAGE);
     if (!card->queue || !card->heap || !card->host_overflowed)
         return status_no_memory(why, "the GPU's queue");
     card->overflowed = driver_pin(card->driver, (void *)card->host_overflowed, MEM_PAGE);

@@ -180,7 +180,8 @@ void queue_transfer(cuda_card *card, void *to, const void *from, size_t bytes)
 void queue_stage(cuda_card *card, void *to, const void *from, size_t bytes, backend_event after)
 {
     start_gathered(card);
-    driver_lane_awaits(card->driver, LANE_STAGING, after % STAGED_EVENT);
+    if (after)
+        driver_lane_awaits(card->driver, LANE_STAGING, after % STAGED_EVENT);
     driver_copy(card->driver, LANE_STAGING, to, from, bytes);
     card->queue->staged = true;
 }

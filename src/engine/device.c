@@ -1,0 +1,213 @@
+#include "engine/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "store/placement.h"
+#include "store/sender.h"
+
+/* A GPU's driver takes a few hundred MiB of the host's memory, and never gives it back. */
+#define LEAST_AUTO_CEILING GIB
+enum { MOST_NAME = 32, MOST_SENDER_SLOTS = 16 };
+
+typedef struct {
+    char kind[MOST_NAME + 1];
+    int ordinal;
+} device_name;
+
+static bool is_auto(const weir_options *options)
+{
+    return !options->device || strcmp(options->device, "auto") == 0;
+}
+
+/* KIND or KIND:N. The kind becomes part of a file's name. */
+static bool parse_name(const char *text, device_name *out)
+{
+    const size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789");
+    const char *number = text + length + (text[length] == ':');
+    const size_t n_digits = strspn(number, "0123456789");
+    if (length == 0 || length > MOST_NAME || number[n_digits] || n_digits > 4 ||
+        (text[length] && !n_digits))
+        return false;
+    *out = (device_name){.ordinal = (int)strtol(number, NULL, 10)};
+    memcpy(out->kind, text, length);
+    return true;
+}
+
+static weir_status no_such_device(const char *name, weir_error *why)
+{
+    return status_fail(why, WEIR_UNSUPPORTED,
+                       "this build has no device '%s'; use --device auto, cpu or cuda[:N]", name);
+}
+
+static void warn(const weir_model *model, const weir_error *reason)
+{
+    weir_error warning = *reason;
+    status_prefix(&warning, "the GPU is not used");
+    if (model->warning)
+        model->warning(model->progress_context, warning.message);
+}
+
+weir_status device_open(weir_model *model, const weir_options *options, weir_error *why)
+{
+    const char *text = is_auto(options) ? "cuda" : options->device;
+    if (strcmp(text, "cpu") == 0 || (is_auto(options) && model->ceiling < LEAST_AUTO_CEILING))
+        return WEIR_OK;
+    device_name name;
+    if (!parse_name(text, &name))
+        return no_such_device(text, why);
+    const char *precision = options->precision ? options->precision : "fast";
+    const plugin_options wanted = {&model->budget, name.ordinal,
+                                   size_min(options->device_memory_bytes, SIZE_MAX / 4),
+                                   strcmp(precision, "f32") == 0, strcmp(precision, "native") == 0};
+    weir_error reason;
+    const weir_status status = plugin_open(&model->sides[SIDE_DEVICE], &model->device_facts,
+                                           options->plugin_folder, name.kind, &wanted, &reason);
+    const bool lacks_plugin = status == WEIR_BAD_ARGUMENT;
+    if (status != WEIR_OK && is_auto(options) && !lacks_plugin && status != WEIR_UNSUPPORTED)
+        warn(model, &reason);
+    if (status == WEIR_OK || is_auto(options))
+        return WEIR_OK;
+    if (lacks_plugin && strcmp(name.kind, "cuda") != 0)
+        return no_such_device(text, why);
+    if (status == WEIR_NO_MEMORY)
+        return status_fail(why, status, "%s", reason.message);
+    return status_fail(why, WEIR_UNSUPPORTED, "device '%s' cannot be used: %s; %suse --device cpu",
+                       text, reason.message, lacks_plugin ? "build Weir with nvcc, or " : "");
+}
+
+void device_close(weir_model *model)
+{
+    backend *device = model->sides[SIDE_DEVICE];
+    if (device)
+        device->ops->close(device);
+    model->sides[SIDE_DEVICE] = NULL;
+    model->device_facts = (plugin_facts){0};
+}
+
+bool device_decline(weir_model *model, const weir_options *options, const weir_error *reason)
+{
+    if (!model->sides[SIDE_DEVICE] || !is_auto(options))
+        return false;
+    warn(model, reason);
+    device_close(model);
+    return true;
+}
+
+static size_t room_of(const weir_model *model)
+{
+    return model->device_room - size_min(model->device_room, model->device_facts.slack_bytes);
+}
+
+/* If the device held every expert of its layers. */
+static size_t all_slots_bytes(const model_decoder *decoder)
+{
+    size_t bytes = 0;
+    for (size_t i = decoder->n_host_layers; i < decoder->spec.n_layers; i++)
+        if (decoder->routed[i].n_experts)
+            bytes += decoder->routed[i].n_experts * tier_slot_bytes(decoder->routed[i].experts);
+    return bytes;
+}
+
+/* They may take a thirty-second of the device. */
+static size_t count_sender_slots(const weir_model *model, const store_layers *layers)
+{
+    const size_t each = sender_bytes(layers, model->decoder->n_host_layers, 1);
+    return size_max(1, size_min(MOST_SENDER_SLOTS, room_of(model) / 32 / each));
+}
+
+/* Expert slots and resident weights aside. */
+static size_t working_bytes(const weir_model *model, size_t context, size_t chunk)
+{
+    const model_decoder *decoder = model->decoder;
+    const store_layers layers = decoder_expert_sources(decoder).layers;
+    size_t bytes = decoder_working_bytes(decoder, SIDE_DEVICE, context, chunk);
+    if (all_slots_bytes(decoder))
+        bytes += tier_table_bytes(&layers) +
+                 sender_bytes(&layers, decoder->n_host_layers, count_sender_slots(model, &layers));
+    return bytes;
+}
+
+static size_t try_placement(void *context, size_t n_host_layers, size_t tokens, size_t chunk)
+{
+    weir_model *model = context;
+    model->decoder->n_host_layers = n_host_layers;
+    return decoder_resident_bytes_on(model->decoder, SIDE_DEVICE) +
+           working_bytes(model, tokens, chunk);
+}
+
+static void plan_slots(weir_model *model, const device_seams *seams, const store_placement *at)
+{
+    model_decoder *decoder = model->decoder;
+    const size_t chunk = size_min(at->chunk, at->context);
+    const size_t when_full = try_placement(model, at->n_host_layers, at->context, chunk);
+    const size_t when_empty = when_full - state_bytes(decoder, SIDE_DEVICE, at->context, chunk) +
+                              state_bytes(decoder, SIDE_DEVICE, 1, chunk);
+    const size_t all = all_slots_bytes(decoder);
+    if (!all)
+        return;
+    const store_layers layers = decoder_expert_sources(decoder).layers;
+    const size_t allowed =
+        seams->absent_share > 0 ? (size_t)((double)all * (1 - seams->absent_share)) : SIZE_MAX;
+    decoder->device_experts = (expert_device){
+        .backend = decoder->sides[SIDE_DEVICE],
+        .first_layer = at->n_host_layers,
+        .slot_bytes = size_min(room_of(model) - when_empty, allowed),
+        .n_sender_slots =
+            seams->n_sender_slots ? seams->n_sender_slots : count_sender_slots(model, &layers),
+        .restless = seams->restless};
+    decoder->send_from_rows = seams->send_from_rows;
+}
+
+weir_status device_place(weir_model *model, const device_seams *seams, plan_input *host,
+                         weir_error *why)
+{
+    model_decoder *decoder = model->decoder;
+    backend *device = model->sides[SIDE_DEVICE];
+    memcpy(decoder->sides, model->sides, sizeof decoder->sides);
+    decoder->n_host_layers = decoder->spec.n_layers;
+    decoder->device_experts = (expert_device){0};
+    if (!device)
+        return WEIR_OK;
+    model->device_room = device->ops->free_bytes(device);
+    const placement_input input = {
+        .room = room_of(model),
+        .overhead = model->device_facts.memory_bytes - room_of(model),
+        .n_layers = decoder->spec.n_layers,
+        .trained_context = host->trained_context,
+        .context = host->context,
+        .chunk = host->chunk,
+        .least_host_layers = seams->n_host_layers,
+        .bytes = try_placement,
+        .model = model,
+    };
+    store_placement at;
+    STATUS_TRY(placement_make(&input, &at, why));
+    plan_slots(model, seams, &at);
+    model->device_context = at.context;
+    host->taken += model->device_facts.host_bytes;
+    host->trained_context = size_min(host->trained_context, at.context);
+    host->device_chunk = at.chunk;
+    host->device_expert_bytes =
+        size_min(decoder->device_experts.slot_bytes, all_slots_bytes(decoder));
+    return WEIR_OK;
+}
+
+weir_division device_divide(const weir_model *model, size_t tokens)
+{
+    const model_decoder *decoder = model->decoder;
+    const store_plan *plan = &decoder->plan;
+    const size_t ceiling = model->device_facts.memory_bytes;
+    weir_division out = {
+        .process_bytes = ceiling - room_of(model),
+        .scratch_bytes = working_bytes(model, plan->context, plan->chunk) -
+                         state_bytes(decoder, SIDE_DEVICE, plan->context, plan->chunk),
+        .state_bytes = state_bytes(decoder, SIDE_DEVICE, tokens, plan->chunk),
+    };
+    const size_t others = decoder_resident_bytes_on(decoder, SIDE_DEVICE) + out.process_bytes +
+                          out.scratch_bytes + out.state_bytes;
+    out.expert_bytes =
+        size_min(model->costs.device_expert_bytes, ceiling - size_min(others, ceiling));
+    return out;
+}

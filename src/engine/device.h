@@ -1,0 +1,19 @@
+/* Chooses the device, and what goes on it. */
+#pragma once
+
+#include "engine/model.h"
+
+/* Opens the device that the options name. Under "auto", one that is absent or unfit is no failure.
+ */
+weir_status device_open(weir_model *model, const weir_options *options, weir_error *why);
+void device_close(weir_model *model);
+
+/* Under "auto", closes the device, warns of the reason, and returns true. */
+bool device_decline(weir_model *model, const weir_options *options, const weir_error *reason);
+
+/* Divides the layers and the device's memory, and narrows the host's plan to suit. */
+weir_status device_place(weir_model *model, const device_seams *seams, plan_input *host,
+                         weir_error *why);
+
+/* The device's ceiling, with `tokens` in the context. Its resident weights take the rest. */
+weir_division device_divide(const weir_model *model, size_t tokens);

@@ -1,0 +1,67 @@
+/* The part of a round that a device takes. */
+#include "store/store_state.h"
+
+void experts_describe_slots(const expert_store *store, size_t layer, op_slot_experts *op)
+{
+    tier_describe(store->tier, layer, op);
+}
+
+size_t experts_count_on_device(const expert_store *store, size_t layer)
+{
+    return tier_count_held(store->tier, layer);
+}
+
+void experts_count_unseen(expert_store *store, size_t n_lookups)
+{
+    pthread_mutex_lock(&store->lock);
+    store->counts.lookups += n_lookups;
+    store->counts.hits += n_lookups;
+    store->counts.device_hits += n_lookups;
+    pthread_mutex_unlock(&store->lock);
+}
+
+double experts_seconds_to_send(const expert_store *store, size_t layer)
+{
+    return (double)store_expert_bytes(store->sources.layers.at[layer].experts) /
+           sender_rate(store->sender);
+}
+
+/* The listed slots are held, so they need no lock; and the device's ops may take from the budget,
+ * which would want it. */
+weir_status experts_send(expert_store *store, const op_slot_experts *op, size_t least_rows,
+                         size_t *count, weir_error *why)
+{
+    expert_round *round = &store->round;
+    weir_status status = WEIR_OK;
+    size_t n_left = 0;
+    for (size_t i = 0; i < *count && status == WEIR_OK; i++) {
+        const size_t id = round->landed[round->n_taken_back + i];
+        const bool pays = round->list[i].count >= least_rows;
+        /* One copy that does not pay for itself hides behind the CPU's work. */
+        const backend_ref place = pays || !round->has_admitted
+                                      ? tier_admit(store->tier, id, round->starts)
+                                      : (backend_ref){0};
+        round->has_admitted |= place.buffer != NULL;
+        if (!pays && !place.buffer) {
+            round->list[n_left++] = round->list[i];
+            continue;
+        }
+        cache_slot *slot = cache_find(store->cache, id);
+        cache_pin_for_device(store->cache, slot);
+        status = sender_add(store->sender, op, id, slot, place, why);
+    }
+    sender_flush(store->sender, op);
+    *count = n_left;
+    return status;
+}
+
+bool experts_give_way_on_device(expert_store *store)
+{
+    return store && store->tier && tier_give_way(store->tier);
+}
+
+void experts_grow_back_on_device(expert_store *store)
+{
+    if (store && store->tier)
+        tier_grow_back(store->tier);
+}
