@@ -20,7 +20,8 @@ DEVICE uint8_t *dynamic_shared()
 
 /* From sm_90 on, a kernel starts while the one before it still runs. Every thread calls this once,
  * even one that returns at once, and until then touches no global memory but weights that
- * load_rows wrote and the codebooks. */
+ * load_rows wrote and the codebooks. Only the one kernel before it can still be running, so an op's
+ * later kernels may also read, by __ldcg or copy_async, what that one does not write. */
 DEVICE void follow_earlier_kernels()
 {
 #if __CUDA_ARCH__ >= 900

@@ -1,0 +1,78 @@
+/* What attention's kernels share: which keys a row sees, where they are, and how spans merge. */
+#pragma once
+
+#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/common.cuh"
+
+struct key_range {
+    int start, end;
+};
+
+DEVICE key_range seen_from(const attention_layer &layer, int position)
+{
+    const uint32_t end = position + 1;
+    return {layer.window && end > layer.window ? (int)(end - layer.window) : 0, (int)end};
+}
+
+/* The part of `keys` among the `count` from `first`, counted from there. */
+DEVICE key_range within(key_range keys, int first, int count)
+{
+    return {min(max(keys.start - first, 0), count), min(max(keys.end - first, 0), count)};
+}
+
+DEVICE bool is_empty(key_range keys)
+{
+    return keys.start >= keys.end;
+}
+
+DEVICE bool holds(key_range keys, int key)
+{
+    return key >= keys.start && key < keys.end;
+}
+
+/* Rows and tables are read past the processor's own cache, so that a kernel may do so early. */
+DEVICE int position_of(const card_row *row)
+{
+    return __ldcg(&row->position);
+}
+
+template <typename Target> DEVICE Target *read_pointer(Target *const *place)
+{
+    return (Target *)__ldcg((const unsigned long long *)place);
+}
+
+/* Keys [head_dim][position], and after them values [position][head_dim]. */
+template <typename Element>
+DEVICE Element *head_page(const attention_layer &layer, uint8_t *const *table, int page,
+                          uint32_t kv_head)
+{
+    return (Element *)read_pointer(table + layer.first_page + page) +
+           (size_t)kv_head * 2 * layer.head_dim * NUMERICS_PAGE;
+}
+
+/* total = span * added + total * kept */
+struct merge_factors {
+    float kept, added;
+};
+
+DEVICE merge_factors factors_between(float total_max, float span_max)
+{
+    const float largest = fmaxf(total_max, span_max);
+    return {maths_exp(total_max - largest), maths_exp(span_max - largest)};
+}
+
+DEVICE float merged(float total, float span, merge_factors factors)
+{
+    return fmaf(span, factors.added, total * factors.kept);
+}
+
+DEVICE void read_four(float *to, const float *from)
+{
+    const float4 four = *(const float4 *)from;
+    to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
+}
+
+DEVICE void write_four(float *to, const float *from)
+{
+    *(float4 *)to = make_float4(from[0], from[1], from[2], from[3]);
+}

@@ -1,0 +1,324 @@
+/* Attention for a few rows, each on its own. Its time is that of the longest chain of dependent
+ * steps, so threads take few FMA chains each, and blocks ask for all their bytes at once. */
+#include "backend/cuda/kernels/attention.cuh"
+
+enum { COPY_BYTES = 16 };
+
+template <typename Element> DEVICE void read_columns(float (&to)[1], const Element *from)
+{
+    to[0] = page_value(*from);
+}
+
+DEVICE void read_columns(float (&to)[2], const uint16_t *from)
+{
+    const uint32_t both = *(const uint32_t *)from;
+    to[0] = widen_half(both), to[1] = widen_half(both >> 16);
+}
+
+DEVICE void read_columns(float (&to)[2], const float *from)
+{
+    const float2 both = *(const float2 *)from;
+    to[0] = both.x, to[1] = both.y;
+}
+
+/* sums[i][j] += a[i][k] * b[k][j], for each k below COUNT that is in `taken`. */
+template <int COUNT, int A_STRIDE, int B_STRIDE, int M, int N, typename Element>
+DEVICE void extend_by(float (&sums)[M][N], const float *a, const Element *b, key_range taken)
+{
+#pragma unroll
+    for (int first = 0; first < COUNT; first += 4) {
+        float left[M][4];
+#pragma unroll
+        for (int i = 0; i < M; i++)
+            read_four(left[i], a + i * A_STRIDE + first);
+#pragma unroll
+        for (int k = 0; k < 4; k++) {
+            float right[N];
+            read_columns(right, b + (first + k) * B_STRIDE);
+#pragma unroll
+            for (int i = 0; i < M; i++)
+#pragma unroll
+                for (int j = 0; j < N; j++)
+                    sums[i][j] = holds(taken, first + k) ? fmaf(left[i][k], right[j], sums[i][j])
+                                                         : sums[i][j];
+        }
+    }
+}
+
+template <int A_STRIDE, int B_STRIDE, int M, int N, typename Element>
+DEVICE void extend_chains(float (&sums)[M][N], const float *a, const Element *b, key_range taken)
+{
+    enum { LONG = 64, SHORT = 16 };
+    for (int k = taken.start / SHORT * SHORT; k < taken.end;) {
+        if (k >= taken.start && k + LONG <= taken.end) {
+            extend_by<LONG, A_STRIDE, B_STRIDE>(sums, a + k, b + k * B_STRIDE, {0, LONG});
+            k += LONG;
+        } else {
+            extend_by<SHORT, A_STRIDE, B_STRIDE>(sums, a + k, b + k * B_STRIDE,
+                                                 {taken.start - k, taken.end - k});
+            k += SHORT;
+        }
+    }
+}
+
+/* Some of the queries that share a KV head, in the row of blockIdx.z. */
+struct query_bundle {
+    uint32_t kv_head;
+    int count;
+    size_t first; /* among the op's [row][head] */
+};
+
+DEVICE query_bundle bundle_at(const attention_layer &layer, uint32_t index, uint32_t size)
+{
+    const uint32_t n_bundles = (layer.group + size - 1) / size;
+    const uint32_t kv_head = index / n_bundles, skipped = index % n_bundles * size;
+    return {kv_head, (int)min(size, layer.group - skipped),
+            (size_t)blockIdx.z * layer.n_heads + kv_head * layer.group + skipped};
+}
+
+/* ---- Scores: a warp takes two queries, and a lane two keys ---- */
+
+enum { SCORE_QUERIES = 8, SCORE_THREADS = SCORE_QUERIES / 2 * WARP };
+
+template <typename Element> struct score_room {
+    static constexpr int DIMS = 512 / sizeof(Element);
+    float queries[SCORE_QUERIES][DIMS];
+    Element keys[DIMS][NUMERICS_PAGE]; /* a shorter head's launch leaves the end off */
+};
+
+template <typename Element>
+static __global__ void __launch_bounds__(SCORE_THREADS) score_page(const attend_arguments args)
+{
+    constexpr int DIMS = score_room<Element>::DIMS, PER_COPY = COPY_BYTES / sizeof(Element);
+    float *queries = (float *)dynamic_shared();
+    Element *staged = (Element *)(dynamic_shared() + offsetof(score_room<Element>, keys));
+    const attention_layer &layer = args.layer;
+    const query_bundle bundle = bundle_at(layer, blockIdx.y, SCORE_QUERIES);
+    const int dim = layer.head_dim, lane = threadIdx.x % WARP, query = threadIdx.x / WARP * 2;
+    follow_earlier_kernels();
+
+    uint8_t *const *table = read_pointer(&layer.rows[blockIdx.z].pages);
+    const key_range seen = seen_from(layer, position_of(layer.rows + blockIdx.z));
+    const int page = seen.start / NUMERICS_PAGE + blockIdx.x;
+    if (page * NUMERICS_PAGE >= seen.end)
+        return;
+    const Element *keys = head_page<Element>(layer, table, page, bundle.kv_head);
+    float sums[2][2] = {};
+    for (int first = 0; first < dim; first += DIMS) {
+        const int count = min(DIMS, dim - first);
+        if (first)
+            __syncthreads();
+        for (int i = query; i < query + 2; i++)
+            for (int at = 4 * lane; at < count; at += 4 * WARP)
+                copy_async(queries + i * DIMS + at,
+                           args.q + (bundle.first + min(i, bundle.count - 1)) * dim + first + at);
+        for (int at = threadIdx.x * PER_COPY; at < count * NUMERICS_PAGE;
+             at += SCORE_THREADS * PER_COPY)
+            copy_async(staged + at, keys + first * NUMERICS_PAGE + at);
+        commit_copies();
+        await_copies<0>();
+        __syncthreads();
+        if (query < bundle.count)
+            extend_chains<DIMS, NUMERICS_PAGE>(sums, queries + query * DIMS, staged + 2 * lane,
+                                               {0, count});
+    }
+    const int key = page * NUMERICS_PAGE - seen.start / NUMERICS_SPAN * NUMERICS_SPAN + 2 * lane;
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+        if (query + i < bundle.count)
+            *(float2 *)(args.scores + (bundle.first + query + i) * args.n_slots * NUMERICS_SPAN +
+                        key) = make_float2(sums[i][0], sums[i][1]);
+}
+
+template <typename Element> static attention_kernel describe_scores(uint32_t head_dim)
+{
+    const size_t bytes =
+        offsetof(score_room<Element>, keys) + head_dim * NUMERICS_PAGE * sizeof(Element);
+    return {KERNEL_HANDLE(score_page<Element>), SCORE_THREADS,
+            (uint32_t)(bytes < sizeof(score_room<Element>) ? bytes : sizeof(score_room<Element>)),
+            SCORE_QUERIES, 0};
+}
+
+attention_kernel kernel_score_page(bool exact, uint32_t head_dim)
+{
+    return exact ? describe_scores<float>(head_dim) : describe_scores<uint16_t>(head_dim);
+}
+
+/* ---- Values ----
+ * Each warp softens one query's scores. Then half of the threads each weigh SIDE dims for SIDE
+ * queries, while the others add up the weights and keep a ring of steps of values filled. */
+
+template <typename Stored, int N_QUERIES, int N_DIMS, int TILE_SIDE, int STEP_KEYS, int N_STEPS>
+struct weigh_room {
+    using Element = Stored;
+    static constexpr int QUERIES = N_QUERIES, DIMS = N_DIMS, SIDE = TILE_SIDE;
+    static constexpr int STEP = STEP_KEYS, RING = N_STEPS;
+    static constexpr int THREADS = QUERIES * WARP, WEIGHERS = THREADS / 2;
+    static constexpr int STRIDE = NUMERICS_SPAN + 16; /* two queries' weights in different banks */
+    static_assert(QUERIES * DIMS == WEIGHERS * SIDE * SIDE, "a tile for each weigher");
+
+    Element values[RING][STEP][DIMS];
+    float weights[QUERIES][STRIDE];
+    span_softmax softmax[QUERIES];
+    const Element *pages[SPAN_PAGES];
+};
+
+/* For the threads that do not weigh. `keys` count from the span's start. */
+template <typename Room>
+DEVICE void fetch_step(Room &room, int step, key_range keys, int dim, int first_dim)
+{
+    constexpr int PER_COPY = COPY_BYTES / sizeof(typename Room::Element);
+    constexpr int COPIES = Room::DIMS / PER_COPY, KEYS_AT_ONCE = Room::WEIGHERS / COPIES;
+    const int thread = threadIdx.x - Room::WEIGHERS, column = thread % COPIES * PER_COPY;
+    const key_range own = within(keys, step * Room::STEP, Room::STEP);
+    if (first_dim + column < dim) {
+#pragma unroll 4
+        for (int at = own.start + thread / COPIES; at < own.end; at += KEYS_AT_ONCE) {
+            const uint32_t key = step * Room::STEP + at;
+            copy_async(&room.values[step % Room::RING][at][column],
+                       room.pages[key / NUMERICS_PAGE] + key % NUMERICS_PAGE * dim + column);
+        }
+    }
+    commit_copies();
+}
+
+/* For a whole warp. Returns the maximum. A hidden key near a visible one gets a weight of zero. */
+DEVICE float soften(float *weights, const float *scores, key_range keys)
+{
+    enum { PART = 4 * WARP, PARTS = NUMERICS_SPAN / PART };
+    const int first = threadIdx.x % WARP * 4;
+    float own[PARTS][4] = {}, largest = -INFINITY;
+#pragma unroll
+    for (int part = 0; part < PARTS; part++)
+        if (!is_empty(within(keys, part * PART + first, 4)))
+            read_four(own[part], scores + part * PART + first);
+#pragma unroll
+    for (int part = 0; part < PARTS; part++)
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            own[part][i] = holds(keys, part * PART + first + i) ? own[part][i] : -INFINITY;
+            largest = fmaxf(largest, own[part][i]);
+        }
+#pragma unroll
+    for (int step = WARP / 2; step > 0; step /= 2)
+        largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, step));
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) {
+        if (is_empty(within(keys, part * PART, PART)))
+            continue;
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            own[part][i] = maths_exp(own[part][i] - largest);
+        write_four(weights + part * PART + first, own[part]);
+    }
+    return largest;
+}
+
+template <typename Room>
+static __global__ void __launch_bounds__(Room::THREADS) weigh_span(const attend_arguments args)
+{
+    constexpr int SIDE = Room::SIDE, STEP = Room::STEP, RING = Room::RING;
+    constexpr int AHEAD = RING > 1 ? RING - 1 : 1;
+    Room &room = *(Room *)dynamic_shared();
+    const attention_layer &layer = args.layer;
+    const int dim = layer.head_dim, thread = threadIdx.x;
+    const uint32_t n_slices = (layer.head_dim + Room::DIMS - 1) / Room::DIMS;
+    const query_bundle bundle = bundle_at(layer, blockIdx.x / n_slices, Room::QUERIES);
+    const int first_dim = blockIdx.x % n_slices * Room::DIMS;
+    const bool weighs = thread < Room::WEIGHERS;
+
+    /* The kernel before this one writes only scores, so the values can be on their way already. */
+    uint8_t *const *table = read_pointer(&layer.rows[blockIdx.z].pages);
+    const key_range seen = seen_from(layer, position_of(layer.rows + blockIdx.z));
+    const int span = seen.start / NUMERICS_SPAN + blockIdx.y;
+    const key_range keys = within(seen, span * NUMERICS_SPAN, NUMERICS_SPAN);
+    if (is_empty(keys)) {
+        follow_earlier_kernels();
+        return;
+    }
+    if (thread < SPAN_PAGES && !is_empty(within(keys, thread * NUMERICS_PAGE, NUMERICS_PAGE)))
+        room.pages[thread] = head_page<typename Room::Element>(
+                                 layer, table, span * SPAN_PAGES + thread, bundle.kv_head) +
+                             NUMERICS_PAGE * dim + first_dim;
+    __syncthreads();
+    const int first_step = keys.start / STEP;
+    for (int step = first_step; !weighs && step < first_step + AHEAD; step++)
+        fetch_step(room, step, keys, dim, first_dim);
+    follow_earlier_kernels();
+
+    const size_t first_slot = bundle.first * args.n_slots + blockIdx.y;
+    const int warp = thread / WARP;
+    if (warp < bundle.count) {
+        const float *scores = args.scores + (first_slot + warp * args.n_slots) * NUMERICS_SPAN;
+        const float largest = soften(room.weights[warp], scores, keys);
+        if (thread % WARP == 0)
+            room.softmax[warp].max = largest;
+    }
+
+    const int query =
+        weighs ? thread / (Room::DIMS / SIDE) * SIDE : (thread - Room::WEIGHERS) / NUMERICS_LANES;
+    const int column = weighs ? thread % (Room::DIMS / SIDE) * SIDE : thread % NUMERICS_LANES;
+    float sums[SIDE][SIDE] = {}, lane = 0;
+    for (int step = first_step; step * STEP < keys.end; step++) {
+        await_copies<AHEAD - 1>();
+        __syncthreads();
+        if (RING > 1 && !weighs)
+            fetch_step(room, step + AHEAD, keys, dim, first_dim);
+        if (query >= bundle.count)
+            continue;
+        const key_range own = within(keys, step * STEP, STEP);
+        const float *weights = room.weights[query] + step * STEP;
+        if (weighs) {
+            extend_chains<Room::STRIDE, Room::DIMS>(sums, weights,
+                                                    room.values[step % RING][0] + column, own);
+        } else {
+#pragma unroll 4
+            for (int at = own.start & -NUMERICS_LANES; at < own.end; at += NUMERICS_LANES)
+                lane += weights[at + column];
+        }
+    }
+    if (!weighs) {
+        const float sum = lanes_sum(lane);
+        if (column == 0 && query < bundle.count) {
+            span_softmax &softmax = room.softmax[query];
+            if (!args.softmax) { /* the only span: what to multiply its outputs by */
+                const merge_factors factors = factors_between(-INFINITY, softmax.max);
+                softmax.sum = 1 / merged(0, sum, factors);
+            } else if (first_dim == 0) {
+                args.softmax[first_slot + query * args.n_slots] = {softmax.max, sum};
+            }
+        }
+    }
+    if (!args.softmax)
+        __syncthreads();
+    if (!weighs || first_dim + column >= dim)
+        return;
+#pragma unroll
+    for (int i = 0; i < SIDE; i++) {
+        if (query + i >= bundle.count)
+            break;
+        const size_t at = (first_slot + (query + i) * args.n_slots) * dim + first_dim + column;
+#pragma unroll
+        for (int j = 0; j < SIDE; j++) {
+            /* Merging into nothing adds to +0, or else makes the scale a NaN. */
+            if (args.softmax)
+                args.span_out[at + j] = sums[i][j];
+            else
+                args.out[at + j] = (sums[i][j] + 0.0f) * room.softmax[query + i].sum;
+        }
+    }
+}
+
+template <typename Room> static attention_kernel describe_weighing()
+{
+    return {KERNEL_HANDLE(weigh_span<Room>), Room::THREADS, sizeof(Room), Room::QUERIES,
+            Room::DIMS};
+}
+
+attention_kernel kernel_weigh_span(bool exact, bool wide)
+{
+    if (exact)
+        return describe_weighing<weigh_room<float, 4, 16, 1, NUMERICS_SPAN, 1>>();
+    return wide ? describe_weighing<weigh_room<uint16_t, 8, 64, 2, NUMERICS_PAGE, 4>>()
+                : describe_weighing<weigh_room<uint16_t, 4, 16, 1, NUMERICS_SPAN, 1>>();
+}

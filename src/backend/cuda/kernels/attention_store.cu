@@ -1,0 +1,58 @@
+/* A block norms and rotates one head, a thread two of its values. */
+#include "backend/cuda/kernels/attention.cuh"
+
+template <typename Element>
+static __global__ void __launch_bounds__(ATTENTION_MAX_DIM / 2)
+    store_keys(const store_keys_arguments args)
+{
+    const attention_layer &layer = args.layer;
+    const bool is_key = blockIdx.y >= args.n_queries;
+    const uint32_t dim = layer.head_dim, kv_head = blockIdx.y - args.n_queries;
+    const size_t at = dim * (is_key ? (size_t)blockIdx.x * layer.n_kv_heads + kv_head
+                                    : (size_t)blockIdx.x * layer.n_heads + blockIdx.y);
+    float *head = (is_key ? args.k : args.q) + at;
+    const float *norm = is_key ? args.k_norm : args.q_norm;
+    const uint32_t pair = min((uint32_t)threadIdx.x, dim / 2 - 1), half = args.n_turned / 2;
+    const bool turns = pair < half;
+    const uint32_t low = turns ? pair : 2 * pair, high = low + (turns ? half : 1);
+    follow_earlier_kernels();
+
+    /* Every load comes before the first use of any, so that their waits overlap. */
+    const card_row row = layer.rows[blockIdx.x];
+    float a = head[low], b = head[high];
+    const float a_weight = norm ? norm[low] : 0, b_weight = norm ? norm[high] : 0;
+    const float a_value = is_key ? args.v[at + low] : 0, b_value = is_key ? args.v[at + high] : 0;
+    const size_t angle = (size_t)row.in_batch * args.n_turned + pair;
+    const float cosine = turns ? args.angles[angle] : 0;
+    const float sine = turns ? args.angles[angle + half] : 0;
+    Element *keys =
+        is_key ? head_page<Element>(layer, row.pages, row.position / NUMERICS_PAGE, kv_head) : NULL;
+
+    if (norm) {
+        const float scale = norm_scale(head, dim, args.epsilon);
+        a = a * scale * a_weight;
+        b = b * scale * b_weight;
+        __syncthreads();
+    }
+    if (pair != threadIdx.x)
+        return;
+    const float scale = is_key ? 1 : args.q_scale;
+    const float new_a = (turns ? a * cosine - b * sine : a) * scale;
+    const float new_b = (turns ? b * cosine + a * sine : b) * scale;
+    head[low] = new_a;
+    head[high] = new_b;
+    if (!is_key)
+        return;
+    const uint32_t slot = row.position % NUMERICS_PAGE;
+    Element *values = keys + (NUMERICS_PAGE + slot) * dim;
+    page_store(keys + low * NUMERICS_PAGE + slot, new_a);
+    page_store(keys + high * NUMERICS_PAGE + slot, new_b);
+    page_store(values + low, a_value);
+    page_store(values + high, b_value);
+}
+
+attention_kernel kernel_store_keys(bool exact, uint32_t head_dim)
+{
+    return {exact ? KERNEL_HANDLE(store_keys<float>) : KERNEL_HANDLE(store_keys<uint16_t>),
+            (head_dim / 2 + WARP - 1) / WARP * WARP, 0, 1, 0};
+}
