@@ -46,7 +46,9 @@ float *plain_logits(const char *path, const int32_t *tokens, size_t n)
 {
     weir_error why;
     float *logits = testing_alloc(n * VOCABULARY, sizeof *logits);
-    weir_sequence *sequence = open_sequence(path, NULL, NULL);
+    weir_options on_cpu = WEIR_OPTIONS_INIT;
+    on_cpu.device = "cpu";
+    weir_sequence *sequence = open_sequence(path, &on_cpu, NULL);
     REQUIRE_OK(evaluate_split(sequence, tokens, n, n, logits, &why), why);
     close_sequence_and_model(sequence);
     return logits;

@@ -25,7 +25,7 @@ bool keep_logits(void *context, size_t index, const float *logits);
 weir_status evaluate_split(weir_sequence *sequence, const int32_t *tokens, size_t n, size_t prefix,
                            float *logits, weir_error *why);
 
-/* The logits of one prefill, with default options. */
+/* The logits of one prefill, on the CPU. */
 float *plain_logits(const char *path, const int32_t *tokens, size_t n);
 
 #define assert_same_logits(a, b, n)                                                                \

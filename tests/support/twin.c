@@ -30,7 +30,7 @@ static void finish(twin *pair, int side)
     REQUIRE_OK(backend_finish(pair->on[side], &why), why);
 }
 
-static const char *device_name(void)
+const char *twin_device_name(void)
 {
     const char *name = getenv("WEIR_TEST_DEVICE");
     return name ? name : "emulated";
@@ -38,7 +38,7 @@ static const char *device_name(void)
 
 bool twin_is_real(void)
 {
-    return strcmp(device_name(), "emulated") != 0;
+    return strcmp(twin_device_name(), "emulated") != 0;
 }
 
 static void open_cpu(twin *pair, bool exact)
@@ -51,14 +51,20 @@ static void open_cpu(twin *pair, bool exact)
     REQUIRE_OK(cpu_open(&pair->on[TWIN_CPU], NULL, &options, &why), why);
 }
 
-/* The plug-ins lie in the folder above the test programs. */
+/* The folder above the test programs. */
+const char *twin_plugin_folder(void)
+{
+    static char program[4096];
+    memset(program, 0, sizeof program);
+    REQUIRE(readlink("/proc/self/exe", program, sizeof program - 1) > 0);
+    return dirname(dirname(program));
+}
+
 static void open_device(twin *pair, const plugin_options *options)
 {
     weir_error why;
-    char program[4096] = "";
-    REQUIRE(readlink("/proc/self/exe", program, sizeof program - 1) > 0);
-    REQUIRE_OK(plugin_open(&pair->on[TWIN_DEVICE], &pair->facts, dirname(dirname(program)),
-                           device_name(), options, &why),
+    REQUIRE_OK(plugin_open(&pair->on[TWIN_DEVICE], &pair->facts, twin_plugin_folder(),
+                           twin_device_name(), options, &why),
                why);
 }
 

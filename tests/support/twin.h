@@ -31,6 +31,9 @@ typedef struct {
 twin *twin_open(const twin_options *options);
 void twin_close(twin *pair);
 
+const char *twin_device_name(void);
+const char *twin_plugin_folder(void);
+
 /* False for the emulation, which is too slow for a real model's widths. */
 bool twin_is_real(void);
 
