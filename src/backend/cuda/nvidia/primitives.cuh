@@ -38,6 +38,17 @@ DEVICE float widen_half(uint32_t bits)
     return value;
 }
 
+#if __CUDA_ARCH__ >= 890
+#define CONVERTS_FP8
+/* Two halves from the two e4m3 values in the low 16 bits. */
+DEVICE uint32_t halves_from_fp8(uint32_t bits)
+{
+    uint32_t halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((uint16_t)bits));
+    return halves;
+}
+#endif
+
 /* ---- Copies from global to shared memory, of 16 aligned bytes, that run beside the thread ---- */
 
 DEVICE void copy_async(void *shared, const void *global)
