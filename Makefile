@@ -7,12 +7,20 @@ CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
 export MODEL PROMPT
 
-.PHONY: all run test lint clean
+# What the CUDA plug-in is compiled for, if there is nvcc. All architectures take minutes, and
+# `native` builds no plug-in on a machine without a card.
+CUDA_ARCHITECTURES ?= $(if $(shell command -v nvidia-smi),native,all)
+run test test-cuda lint: CUDA_ARCHITECTURES = native
+cuda-bundle: CUDA_ARCHITECTURES = all
+CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING \
+	-DWEIR_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)'
+
+.PHONY: all run test test-cuda cuda-bundle device-suite lint clean
 MAKEFLAGS += --no-print-directory
 
 all:
 	@scripts/install-packages.sh build
-	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+	@$(CONFIGURE) $(CMAKE_FLAGS)
 	@cmake --build $(BUILD) --parallel $(JOBS)
 
 run: all
@@ -26,21 +34,42 @@ run: all
 	@touch $@
 
 test: .venv/installed
-	@scripts/install-packages.sh test
-	@$(MAKE) all CMAKE_FLAGS="-DWEIR_TESTS=ON $(CMAKE_FLAGS)"
-	@WEIR_BUILD=$(BUILD) .venv/bin/python -m pytest $(PYTEST_FLAGS)
+	@scripts/install-packages.sh build test
+	@$(CONFIGURE) -DWEIR_TESTS=ON $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --parallel $(JOBS)
+	@WEIR_BUILD=$(BUILD) .venv/bin/python -m pytest --numprocesses $(JOBS) $(PYTEST_FLAGS)
+
+device-suite:
+	@scripts/install-packages.sh build test
+	@$(CONFIGURE) -DWEIR_TESTS=ON $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --parallel $(JOBS) --target device_suite
+
+# The default MODEL is not worth a download here.
+test-cuda: device-suite
+	@scripts/test-device.sh $(BUILD) $(if $(filter file,$(origin MODEL)),,"$$MODEL")
+
+cuda-bundle: device-suite
+	@rm -rf $(BUILD)/weir-cuda-tests
+	@scripts/make-bundle.sh $(BUILD) $(BUILD)/weir-cuda-tests
+	@tar -C $(BUILD) -czf $(BUILD)/weir-cuda-tests.tar.gz weir-cuda-tests
+	@du -h $(BUILD)/weir-cuda-tests.tar.gz
 
 C_FILES = $(shell find app bench examples include src tests -name '*.[ch]')
+CXX_FILES = $(shell find src tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+
+# The driver needs CUDA's headers, which only a machine with nvcc has.
+CUDA_INCLUDE = $(wildcard $(dir $(realpath $(shell command -v nvcc)))../include)
+TIDY_FILES = $(filter-out $(if $(CUDA_INCLUDE),,%/nvidia/driver.c),$(filter %.c,$(C_FILES)))
 
 lint: .venv/installed
 	@scripts/install-packages.sh test lint
-	@cmake -S . -B $(BUILD) --log-level=WARNING -DWEIR_TESTS=ON $(CMAKE_FLAGS)
-	@clang-format --dry-run --Werror $(C_FILES)
+	@$(CONFIGURE) -DWEIR_TESTS=ON $(CMAKE_FLAGS)
+	@clang-format --dry-run --Werror $(C_FILES) $(CXX_FILES)
 	.venv/bin/python -m ruff check
 	.venv/bin/python -m ruff format --check
 	.venv/bin/python -m mypy scripts bench
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) clang-tidy --quiet -p $(BUILD) \
-		--extra-arg=-fno-caret-diagnostics
+	@printf '%s\n' $(TIDY_FILES) | xargs -n 4 -P $(JOBS) clang-tidy --quiet -p $(BUILD) \
+		--extra-arg=-fno-caret-diagnostics $(CUDA_INCLUDE:%=--extra-arg=-isystem%)
 
 clean:
 	rm -rf $(BUILD)

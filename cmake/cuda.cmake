@@ -2,8 +2,8 @@
 # same sources for the CPU.
 
 option(WEIR_CUDA "Build the CUDA plug-in if nvcc is found" ON)
-set(WEIR_CUDA_ARCHITECTURES "" CACHE STRING
-    "As CUDA_ARCHITECTURES, such as 86 or 75-virtual; empty for all from sm_75 to sm_120")
+set(WEIR_CUDA_ARCHITECTURES all CACHE STRING
+    "all (sm_75 to sm_120), native (this machine's cards), or a list such as 86-real;75-virtual")
 
 set(cuda_folder ${PROJECT_SOURCE_DIR}/src/backend/cuda)
 file(GLOB cuda_host_sources CONFIGURE_DEPENDS ${cuda_folder}/*.c)
@@ -22,17 +22,38 @@ function(add_plugin name)
   target_link_libraries(weir-${name} PRIVATE Threads::Threads m)
 endfunction()
 
-# Code for one architecture runs on the later ones of its generation. Cards of any other generation
-# compile the newest PTX.
-function(default_architectures out)
-  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE supported)
+# Code for one architecture runs on the later ones of its generation. A card that is newer than
+# nvcc compiles the newest PTX. Gives nothing for "native" on a machine without a usable card.
+function(choose_architectures out wanted)
+  execute_process(COMMAND ${WEIR_NVCC} --list-gpu-code OUTPUT_VARIABLE supported ERROR_QUIET)
+  set(chosen)
   foreach(architecture 75 80 90 100 120)
     if(supported MATCHES "sm_${architecture}\n")
       list(APPEND chosen ${architecture}-real)
-      set(newest ${architecture})
+      set(ptx ${architecture}-virtual)
     endif()
   endforeach()
-  set(${out} ${chosen} ${newest}-virtual PARENT_SCOPE)
+  list(APPEND chosen ${ptx})
+  if(wanted STREQUAL "native")
+    set(chosen)
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                    OUTPUT_VARIABLE cards RESULT_VARIABLE failed ERROR_QUIET)
+    string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
+    string(REPLACE "." "" cards "${cards}")
+    foreach(card ${cards})
+      if(failed OR card LESS 75)
+        continue()
+      elseif(supported MATCHES "sm_${card}\n")
+        list(APPEND chosen ${card}-real)
+      else()
+        list(APPEND chosen ${ptx})
+      endif()
+    endforeach()
+    list(REMOVE_DUPLICATES chosen)
+  elseif(wanted AND NOT wanted STREQUAL "all")
+    set(chosen ${wanted})
+  endif()
+  set(${out} "${chosen}" PARENT_SCOPE)
 endfunction()
 
 if(NOT WEIR_CUDA OR WEIR_SANITIZE)
@@ -42,12 +63,23 @@ find_program(WEIR_NVCC nvcc HINTS ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda 
 if(NOT WEIR_NVCC)
   return()
 endif()
-if(NOT CMAKE_CUDA_COMPILER)
-  set(CMAKE_CUDA_COMPILER ${WEIR_NVCC})
-endif()
-set(CMAKE_CUDA_ARCHITECTURES ${WEIR_CUDA_ARCHITECTURES})
+choose_architectures(CMAKE_CUDA_ARCHITECTURES "${WEIR_CUDA_ARCHITECTURES}")
 if(NOT CMAKE_CUDA_ARCHITECTURES)
-  default_architectures(CMAKE_CUDA_ARCHITECTURES)
+  return()
+endif()
+
+# A toolkit that is too old, or that refuses the host's compiler, costs only the plug-in.
+include(CheckLanguage)
+execute_process(COMMAND ${WEIR_NVCC} --version OUTPUT_VARIABLE nvcc_version)
+if(nvcc_version MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 GREATER_EQUAL 12)
+  set(ENV{CUDACXX} ${WEIR_NVCC})
+  check_language(CUDA)
+endif()
+if(NOT CMAKE_CUDA_COMPILER)
+  unset(CMAKE_CUDA_COMPILER CACHE)
+  message(WARNING "Building without the CUDA plug-in: ${WEIR_NVCC} is older than CUDA 12, or "
+                  "cannot compile with this machine's g++.")
+  return()
 endif()
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)

@@ -5,10 +5,18 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
-target_compile_definitions(test_support PUBLIC FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(test_support PUBLIC weir_static PkgConfig::CMOCKA)
 
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${CMAKE_CURRENT_BINARY_DIR}/fixtures SYMBOLIC)
+
 add_subdirectory(backend/emulated_cuda)
+
+# What scripts/test-device.sh runs on a card.
+add_custom_target(device_suite)
+add_dependencies(device_suite weir)
+if(TARGET weir-cuda)
+  add_dependencies(device_suite weir-cuda)
+endif()
 
 file(GLOB program_sources CONFIGURE_DEPENDS */*.c)
 list(REMOVE_ITEM program_sources ${support_sources})
@@ -21,6 +29,7 @@ foreach(source ${program_sources})
   endif()
   if(name MATCHES "^test_card_")
     add_dependencies(${name} weir-emulated)
+    add_dependencies(device_suite ${name})
   endif()
 endforeach()
 
@@ -30,6 +39,7 @@ foreach(source ${card_benches})
   get_filename_component(name ${source} NAME_WE)
   add_executable(bench_${name} ${source})
   target_link_libraries(bench_${name} PRIVATE test_support)
+  add_dependencies(device_suite bench_${name})
 endforeach()
 
 # The AVX-512 kernels once more, through SIMDe, so that any AVX2 machine can test their bits.

@@ -10,6 +10,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# `auto` would take a card. scripts/test-device.sh is what tests one.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ.pop("WEIR_TEST_DEVICE", None)
+
 
 @pytest.fixture(autouse=True)
 def own_cache_folder(monkeypatch, tmp_path_factory):

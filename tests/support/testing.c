@@ -1,5 +1,17 @@
 #include "support/testing.h"
 
+#include <libgen.h>
+#include <unistd.h>
+
+void testing_begin(int argc, char **argv)
+{
+    char program[4096] = "";
+    REQUIRE(readlink("/proc/self/exe", program, sizeof program - 1) > 0);
+    REQUIRE(chdir(dirname(program)) == 0);
+    cmocka_set_test_filter(argc > 1 ? argv[1] : "*");
+    cmocka_set_skip_filter(argc > 2 ? argv[2] : NULL);
+}
+
 void testing_fail(const char *message, const char *file, int line)
 {
     print_error("%s\n", message);

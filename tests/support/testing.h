@@ -15,10 +15,13 @@
 /* A test function. cmocka's state is not used. */
 #define TEST(name) static void name(void **unused __attribute__((unused)))
 
-/* Runs them all, or only the one that the first argument names. */
+/* Runs those that match the first argument, if there is one, and not the second. */
 #define RUN_TESTS(tests, argc, argv)                                                               \
-    (cmocka_set_test_filter((argc) > 1 ? (argv)[1] : "*"),                                         \
-     cmocka_run_group_tests(tests, NULL, NULL))
+    (testing_begin(argc, argv), cmocka_run_group_tests(tests, NULL, NULL))
+void testing_begin(int argc, char **argv);
+
+/* Tests run in their program's folder, so that a copy of it works on another machine. */
+#define FIXTURES "fixtures"
 
 #define SKIP(reason) (print_message("skipped: %s\n", reason), skip())
 
