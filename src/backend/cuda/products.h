@@ -10,6 +10,12 @@ typedef struct {
     size_t bytes;
 } card_room;
 
+static inline uint32_t card_format_traits(const format *kind)
+{
+    return (kind->unpack ? TRAIT_INTEGER : 0) | (kind->has_offset ? TRAIT_OFFSET : 0) |
+           (kind->has_minimums ? TRAIT_MINIMUMS : 0) | (kind->rotate_input ? TRAIT_ROTATED : 0);
+}
+
 static inline product_matrix card_describe_matrix(const backend_matrix *matrix, float *out)
 {
     product_matrix described = {
@@ -18,7 +24,8 @@ static inline product_matrix card_describe_matrix(const backend_matrix *matrix, 
         .out = out,
         .format = matrix->format->id,
         .rows = (uint32_t)matrix->rows,
-        .row_bytes = (uint32_t)format_bytes(matrix->format, matrix->columns)};
+        .row_bytes = (uint32_t)format_bytes(matrix->format, matrix->columns),
+        .traits = card_format_traits(matrix->format)};
     if (matrix->format->has_scale_plane) {
         const backend_scales *plane = &matrix->scales;
         described.scales = (uintptr_t)plane->values.buffer + plane->values.offset;
@@ -57,3 +64,29 @@ void card_multiply(cuda_card *card, const product *whole, bool exact, card_room 
  * format are decoded; if not, the format is a float one. Inputs are already rotated, and the room
  * has two bytes for each of their n_inputs * columns values. */
 void card_multiply_floats(cuda_card *card, const product *p, bool exact, card_room room);
+
+/* ---- For ops that share the scratch out themselves ---- */
+
+/* Whether the integer kernels take the matrix, when the op itself does not ask to be exact. */
+static inline bool card_multiplies_in_int8(const cuda_card *card, const product_matrix *matrix)
+{
+    return (matrix->traits & TRAIT_INTEGER) && !card->exact &&
+           matrix->scale_columns % NUMERICS_BLOCK == 0;
+}
+
+/* What card_multiply needs in its room for each input, beyond CARD_ROOM_SLACK. */
+size_t card_input_bytes(size_t columns, bool rotated);
+
+enum { CARD_ROOM_SLACK = 8 * DRIVER_ALIGNMENT }; /* for rounding up each piece that is carved */
+
+/* The rows of the next wave, such that all waves are about equal. */
+static inline size_t card_wave_rows(size_t n_left, size_t room_bytes, size_t row_bytes)
+{
+    const size_t most = (room_bytes - CARD_ROOM_SLACK) / row_bytes;
+    return size_divide_up(n_left, size_divide_up(n_left, most));
+}
+
+/* experts.c. The scratch that one row of any FFN or of any routed layer needs, and what a wave of
+ * the latter needs besides. */
+size_t card_ffn_row_bytes(const backend_limits *limits);
+size_t card_lists_bytes(size_t n_experts);

@@ -87,8 +87,8 @@ DEVICE void emit_value(const product &p, const product_matrix &m, uint32_t entry
     float *out = m.out + (size_t)entry * m.rows + row;
     if (p.emit == EMIT_STORE)
         *out = p.scale * value;
-    else if (p.emit == EMIT_ADD)
-        *out += p.scale * value;
+    else if (p.emit == EMIT_ADD) /* it rounds and flushes as + does, and waits for no load */
+        atomicAdd(out, p.scale * value);
     else
         *out = p.emit == EMIT_GATED ? swiglu(*out, value) : value;
 }

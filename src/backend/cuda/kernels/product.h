@@ -24,6 +24,14 @@ typedef enum {
     EMIT_SUMS,   /* the row's sums += the choice's weight * value, in fixed point */
 } product_emit;
 
+/* From a format's row, which the plug-in cannot look up by its id. */
+typedef enum {
+    TRAIT_INTEGER = 1,
+    TRAIT_OFFSET = 2,
+    TRAIT_MINIMUMS = 4,
+    TRAIT_ROTATED = 8,
+} product_trait;
+
 ARGUMENTS_BEGIN
 
 typedef struct {
@@ -35,7 +43,7 @@ typedef struct {
     uint32_t row_bytes;
     /* As in backend_scales. All are 0 unless the format has a scale plane. */
     uint32_t scale_format, scale_rows, scale_columns, scale_row_bytes;
-    uint32_t unused;
+    uint32_t traits; /* product_trait bits */
 } product_matrix;
 
 /* Up to PRODUCT_LIST_ENTRIES choices of one expert. Unused lists come last, with a count of 0. */

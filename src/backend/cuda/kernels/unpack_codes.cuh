@@ -83,8 +83,7 @@ DEVICE void unpack_q6_k(weight_group &w, stored_block<false> block, uint32_t hal
     read_words(high, block, 128 + 32 * half);
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-        const uint32_t top =
-            quarter < 2 ? high[i] << (4 - 2 * quarter) : high[i] >> (2 * quarter - 4);
+        const uint32_t top = __funnelshift_l(high[i], high[i], 4 - 2 * quarter);
         w.values[i] = lower_bytes(
             (low[i] >> quarter / 2 * 4 & 15 * EACH_BYTE) | (top & 0x30 * EACH_BYTE), 32);
     }

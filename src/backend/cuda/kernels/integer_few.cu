@@ -1,0 +1,308 @@
+#include "backend/cuda/kernels/integer_few.h"
+
+#include "backend/cuda/kernels/integer.cuh"
+#include "backend/cuda/kernels/unpack.cuh"
+
+/* What stays the same for a block. */
+struct few_block {
+    product_part part;
+    uint32_t matrix, n_tiles, tile_stride;
+    uint32_t n_quads, quad_bytes; /* of a row */
+};
+
+struct few_step {
+    uint32_t tile, first_quad;
+};
+
+template <typename T> DEVICE T *shared_at(uint32_t offset)
+{
+    return (T *)(dynamic_shared() + offset);
+}
+
+DEVICE few_step next_step(const few_arguments &args, const few_block &block, few_step step)
+{
+    const uint32_t quad = step.first_quad + args.step_quads;
+    return quad < block.n_quads ? few_step{step.tile, quad}
+                                : few_step{step.tile + block.tile_stride, 0};
+}
+
+DEVICE const uint8_t *step_weights(const product &p, const few_block &block, few_step step,
+                                   tile_row at)
+{
+    return row_weights(p.matrices[at.matrix], block.part, at.row) +
+           step.first_quad * block.quad_bytes;
+}
+
+DEVICE uint8_t *staged_row(const few_arguments &args, uint32_t stage, uint32_t row)
+{
+    return shared_at<uint8_t>(((stage << args.row_shift) + row) * args.pitch);
+}
+
+/* Commits a group even past the last step, so that groups and steps stay in line. */
+DEVICE void fetch_step(const few_arguments &args, const few_block &block, few_step step,
+                       uint32_t stage)
+{
+    if (step.tile < block.n_tiles) {
+        const uint32_t n_sharing = blockDim.x >> args.row_shift;
+        const uint32_t row = threadIdx.x >> (__ffs((int)n_sharing) - 1);
+        const tile_row at = find_tile_row(args.p, block.matrix, step.tile, args.row_shift, row);
+        const uint32_t left =
+            args.p.matrices[block.matrix].row_bytes - step.first_quad * block.quad_bytes;
+        stage_bytes(staged_row(args, stage, row), step_weights(args.p, block, step, at),
+                    min(left, args.step_quads * block.quad_bytes), threadIdx.x & (n_sharing - 1),
+                    n_sharing);
+    }
+    commit_copies();
+}
+
+DEVICE void await_oldest_stage(uint32_t n_stages)
+{
+    static_assert(FEW_MAX_STAGES == 4);
+    if (n_stages == 1)
+        await_copies<0>();
+    else if (n_stages == 2)
+        await_copies<1>();
+    else if (n_stages == 3)
+        await_copies<2>();
+    else
+        await_copies<3>();
+}
+
+/* Two at a time, so that their loads overlap. */
+DEVICE void quantise_inputs(const few_arguments &args, const few_block &block, uint32_t first_quad)
+{
+    const product &p = args.p;
+    const uint32_t first = first_quad * QUAD_COLUMNS;
+    const uint32_t n_eighths =
+        min(args.held_quads * QUAD_COLUMNS, p.columns - first) / QUANTISE_VALUES;
+    const uint32_t n_all = block.part.count * n_eighths, lane = threadIdx.x % WARP;
+    for (uint32_t start = threadIdx.x - lane; start < n_all; start += 2 * blockDim.x) {
+        float values[2][QUANTISE_VALUES] = {};
+        input_quad *rows[2] = {};
+        uint32_t eighths[2];
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            const uint32_t index = start + i * blockDim.x + lane;
+            const uint32_t input = index < n_eighths ? 0 : index / n_eighths;
+            eighths[i] = index - input * n_eighths;
+            if (index < n_all) {
+                load_eight(values[i], entry_input(p, part_entry(p, block.part, input)) + first +
+                                          eighths[i] * QUANTISE_VALUES);
+                rows[i] = shared_at<input_quad>(args.inputs_at) + input * args.held_quads;
+            }
+        }
+        quantise_eight(rows[0], eighths[0], values[0]);
+        if (start + blockDim.x < n_all)
+            quantise_eight(rows[1], eighths[1], values[1]);
+    }
+}
+
+DEVICE const input_quad *step_inputs(const few_arguments &args, few_step step)
+{
+    return shared_at<input_quad>(args.inputs_at) +
+           (args.held_quads > args.step_quads ? step.first_quad : 0);
+}
+
+DEVICE int dot_sixteen(const uint32_t *w, uint4 x, int sum)
+{
+    sum = __dp4a((int)w[0], (int)x.x, sum);
+    sum = __dp4a((int)w[1], (int)x.y, sum);
+    sum = __dp4a((int)w[2], (int)x.z, sum);
+    return __dp4a((int)w[3], (int)x.w, sum);
+}
+
+template <typename KIND> DEVICE float dot_group(const weight_group &w, uint4 low, uint4 high)
+{
+    const int first = dot_sixteen(w.values, low, 0);
+    if (!KIND::has_multipliers)
+        return (float)dot_sixteen(w.values + 4, high, first);
+    return (float)(first * w.multiplier[0] + dot_sixteen(w.values + 4, high, 0) * w.multiplier[1]);
+}
+
+DEVICE float sum_under_minimums(const weight_group &w, uint4 low, uint4 high)
+{
+    const uint32_t a = (uint32_t)w.minimum[0] * EACH_BYTE, b = (uint32_t)w.minimum[1] * EACH_BYTE;
+    const uint32_t first[] = {a, a, a, a}, second[] = {b, b, b, b};
+    return (float)dot_sixteen(second, high, dot_sixteen(first, low, 0));
+}
+
+template <typename KIND>
+DEVICE void leave_terms(const few_arguments &args, const weight_group (&w)[QUAD_GROUPS],
+                        const input_quad *x, uint32_t n_inputs)
+{
+    uint32_t place = threadIdx.x;
+    shared_at<float4>(args.scales_at)[place] =
+        make_float4(w[0].scale, w[1].scale, w[2].scale, w[3].scale);
+    if (KIND::has_offset || KIND::has_minimums)
+        shared_at<float4>(args.offsets_at)[place] =
+            make_float4(w[0].offset, w[1].offset, w[2].offset, w[3].offset);
+#pragma unroll 1
+    for (uint32_t input = 0; input < n_inputs; input++) {
+        float dots[QUAD_GROUPS], unders[QUAD_GROUPS];
+#pragma unroll
+        for (int g = 0; g < QUAD_GROUPS; g++) {
+            const uint4 low = ((const uint4 *)x->values)[2 * g];
+            const uint4 high = ((const uint4 *)x->values)[2 * g + 1];
+            dots[g] = dot_group<KIND>(w[g], low, high);
+            unders[g] = KIND::has_minimums ? sum_under_minimums(w[g], low, high) : 0;
+        }
+        shared_at<float4>(args.dots_at)[place] = make_float4(dots[0], dots[1], dots[2], dots[3]);
+        if (KIND::has_minimums)
+            shared_at<float4>(args.unders_at)[place] =
+                make_float4(unders[0], unders[1], unders[2], unders[3]);
+        x += args.held_quads;
+        place += args.step_quads << args.row_shift;
+    }
+}
+
+/* Groups past the row's end give terms that nothing reads. */
+DEVICE void take_dots(const few_arguments &args, const few_block &block, few_step step,
+                      uint32_t stage, tile_row at)
+{
+    const product &p = args.p;
+    const uint32_t quad = threadIdx.x >> args.row_shift;
+    if (quad >= min(args.step_quads, block.n_quads - step.first_quad))
+        return;
+    const uint8_t *row = staged_row(args, stage, threadIdx.x - (quad << args.row_shift)) +
+                         skew_of(step_weights(p, block, step, at));
+    with_integer_format(p.matrices[block.matrix].format, [&](auto kind) {
+        using KIND = decltype(kind);
+        weight_group w[QUAD_GROUPS];
+        unpack_groups<KIND::id>(w, row, quad, 0, p.codebooks);
+        if (KIND::has_scale_plane) {
+#pragma unroll
+            for (int g = 0; g < QUAD_GROUPS; g++)
+                w[g].scale =
+                    plane_scale(p, block.part, at, (step.first_quad + quad) * QUAD_GROUPS + g);
+        }
+        leave_terms<KIND>(args, w, step_inputs(args, step) + quad, block.part.count);
+    });
+}
+
+template <int TRAIT>
+DEVICE float add_group(float sum, float dot, float under, float scale, float offset, float x_scale,
+                       float x_total)
+{
+    sum = fmaf(dot, scale * x_scale, sum);
+    if (TRAIT == TRAIT_MINIMUMS)
+        return fmaf(-under, offset * x_scale, sum);
+    return TRAIT == TRAIT_OFFSET ? fmaf(-offset, x_total, sum) : sum;
+}
+
+/* The first n_groups of a quad. `own` is its place among one entry's terms, and `place` among all.
+ */
+template <int TRAIT>
+DEVICE float add_quad(const few_arguments &args, float sum, uint32_t own, uint32_t place,
+                      const input_quad &x, uint32_t n_groups)
+{
+    const float4 dots = shared_at<float4>(args.dots_at)[place];
+    const float4 unders = TRAIT == TRAIT_MINIMUMS ? shared_at<float4>(args.unders_at)[place] : dots;
+    const float4 scales = shared_at<float4>(args.scales_at)[own];
+    const float4 offsets = TRAIT ? shared_at<float4>(args.offsets_at)[own] : scales;
+    const float4 a = ((const float4 *)x.factors)[0], b = ((const float4 *)x.factors)[1];
+    sum = add_group<TRAIT>(sum, dots.x, unders.x, scales.x, offsets.x, a.x, a.y);
+    if (n_groups > 1)
+        sum = add_group<TRAIT>(sum, dots.y, unders.y, scales.y, offsets.y, a.z, a.w);
+    if (n_groups > 2)
+        sum = add_group<TRAIT>(sum, dots.z, unders.z, scales.z, offsets.z, b.x, b.y);
+    if (n_groups > 3)
+        sum = add_group<TRAIT>(sum, dots.w, unders.w, scales.w, offsets.w, b.z, b.w);
+    return sum;
+}
+
+template <int TRAIT>
+DEVICE float continue_chain(const few_arguments &args, few_step step, float sum)
+{
+    const uint32_t input = threadIdx.x >> args.row_shift, n_rows = 1u << args.row_shift;
+    const uint32_t n_groups = min(args.step_quads * QUAD_GROUPS,
+                                  args.p.columns / NUMERICS_BLOCK - step.first_quad * QUAD_GROUPS);
+    const uint32_t first = input * args.step_quads * n_rows;
+    const input_quad *x = step_inputs(args, step) + input * args.held_quads;
+    uint32_t own = threadIdx.x & (n_rows - 1);
+#pragma unroll 4
+    for (uint32_t quad = 0; quad < n_groups / QUAD_GROUPS; quad++, own += n_rows, x++)
+        sum = add_quad<TRAIT>(args, sum, own, first + own, *x, QUAD_GROUPS);
+    if (n_groups % QUAD_GROUPS)
+        sum = add_quad<TRAIT>(args, sum, own, first + own, *x, n_groups % QUAD_GROUPS);
+    return sum;
+}
+
+/* The whole warp calls it. */
+DEVICE void finish_tile(const few_arguments &args, const few_block &block, tile_row at, float sum)
+{
+    const product &p = args.p;
+    const uint32_t input = threadIdx.x >> args.row_shift;
+    float value = add_bias(p.matrices[at.matrix], block.part, at.row, sum);
+    if (p.emit == EMIT_PAIRED)
+        value = swiglu(value, __shfl_xor_sync(ALL_LANES, value, 1 << (args.row_shift - 1)));
+    if (input < block.part.count && at.exists && at.matrix == block.matrix)
+        emit_value(p, p.matrices[block.matrix], part_entry(p, block.part, input), at.row, value);
+}
+
+DEVICE few_block find_block(const few_arguments &args)
+{
+    const product &p = args.p;
+    const uint32_t matrix = find_matrix(args.first_block);
+    const uint32_t shift = args.row_shift - (p.emit == EMIT_PAIRED);
+    return {find_part(p, blockIdx.y),
+            matrix,
+            ((p.matrices[matrix].rows - 1) >> shift) + 1,
+            args.first_block[matrix + 1] - args.first_block[matrix],
+            count_quads(p.columns),
+            p.matrices[matrix].row_bytes * QUAD_GROUPS / (p.columns / NUMERICS_BLOCK)};
+}
+
+static __global__ void __launch_bounds__(FEW_THREADS, 2) integer_few(const few_arguments args)
+{
+    const product &p = args.p;
+    const bool starts_early = has_fixed_weights(p) || args.settled;
+    if (!starts_early)
+        follow_earlier_kernels();
+    const few_block block = find_block(args);
+    few_step step = {blockIdx.x - args.first_block[block.matrix], 0}, ahead = step;
+#pragma unroll 1
+    for (uint32_t stage = 0; block.part.count && stage < args.n_stages; stage++) {
+        fetch_step(args, block, ahead, stage);
+        ahead = next_step(args, block, ahead);
+    }
+    if (starts_early)
+        follow_earlier_kernels();
+    if (!block.part.count)
+        return;
+
+    const uint32_t n_chains = block.part.count << args.row_shift;
+    const uint32_t traits = p.matrices[block.matrix].traits;
+    bool holds_inputs = false;
+    float sum = 0;
+    for (uint32_t stage = 0; step.tile < block.n_tiles;) {
+        if (!holds_inputs)
+            quantise_inputs(args, block, step.first_quad);
+        holds_inputs = args.held_quads == block.n_quads;
+        const tile_row at = find_tile_row(p, block.matrix, step.tile, args.row_shift,
+                                          threadIdx.x & ((1u << args.row_shift) - 1));
+        await_oldest_stage(args.n_stages);
+        __syncthreads();
+        take_dots(args, block, step, stage, at);
+        __syncthreads();
+        fetch_step(args, block, ahead, stage);
+        ahead = next_step(args, block, ahead);
+        stage = stage + 1 == args.n_stages ? 0 : stage + 1;
+
+        if (threadIdx.x < n_chains)
+            sum = traits & TRAIT_OFFSET     ? continue_chain<TRAIT_OFFSET>(args, step, sum)
+                  : traits & TRAIT_MINIMUMS ? continue_chain<TRAIT_MINIMUMS>(args, step, sum)
+                                            : continue_chain<0>(args, step, sum);
+        step = next_step(args, block, step);
+        if (step.first_quad == 0 && threadIdx.x / WARP * WARP < n_chains) {
+            finish_tile(args, block, at, sum);
+            sum = 0;
+        }
+        if (!holds_inputs)
+            __syncthreads();
+    }
+}
+
+const void *kernel_integer_few(void)
+{
+    return KERNEL_HANDLE(integer_few);
+}
