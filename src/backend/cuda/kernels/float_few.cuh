@@ -35,29 +35,60 @@ DEVICE int held_columns(const float_arguments &args)
     return FEW_INPUT_VALUES >> (__ffs((int)args.tile_entries) - 1);
 }
 
+/* The threads are shared out among the entries, and then along each. */
+struct few_input {
+    const float *values; /* from the thread's first column on */
+    int entry, column, step;
+};
+
+DEVICE few_input find_input(const float_arguments &args, const float_tile &tile)
+{
+    const int n_threads = FEW_THREADS >> (__ffs((int)args.tile_entries) - 1);
+    const int entry = (int)(threadIdx.x * args.tile_entries / FEW_THREADS);
+    const int column = 4 * ((int)threadIdx.x & (n_threads - 1));
+    return {entry_input(args.p, tile_entry(args.p, tile, entry)) + column, entry, column,
+            4 * n_threads};
+}
+
 template <typename Core>
-DEVICE void hold_inputs(const float_arguments &args, const float_tile &tile, uint8_t *inputs,
+DEVICE void hold_inputs(const float_arguments &args, const few_input &own, uint8_t *inputs,
                         int first_column)
 {
     constexpr int QUADS = FEW_INPUT_VALUES / 4 / FEW_THREADS;
-    const int held = held_columns(args), shift = __ffs(held) - 1;
-    const int n_columns = (int)args.p.columns - first_column;
-    const float *in = nullptr;
+    const int left = (int)args.p.columns - first_column - own.column;
+    const float *values = own.values + first_column;
+    if (!is_aligned(values)) {
+#pragma unroll 1
+        for (int at = 0; at < smaller(left, QUADS * own.step); at += own.step)
+            Core::hold(args, inputs, own.entry, own.column + at,
+                       load_piece((const uint8_t *)(values + at)));
+        return;
+    }
     uint4 quads[QUADS] = {};
 #pragma unroll
-    for (int i = 0; i < QUADS; i++) {
-        const int start = 4 * i * FEW_THREADS, column = (start & (held - 1)) + 4 * (int)threadIdx.x;
-        if ((start & (held - 1)) == 0)
-            in = entry_input(args.p, tile_entry(args.p, tile, start >> shift)) + first_column;
-        if (column < n_columns)
-            quads[i] = load_piece((const uint8_t *)(in + column));
-    }
+    for (int i = 0; i < QUADS; i++)
+        if (i * own.step < left)
+            quads[i] = *(const uint4 *)(values + i * own.step);
 #pragma unroll
-    for (int i = 0; i < QUADS; i++) {
-        const int start = 4 * i * FEW_THREADS, column = (start & (held - 1)) + 4 * (int)threadIdx.x;
-        if (column < n_columns)
-            Core::hold(args, inputs, start >> shift, column, quads[i]);
+    for (int i = 0; i < QUADS; i++)
+        if (i * own.step < left)
+            Core::hold(args, inputs, own.entry, own.column + i * own.step, quads[i]);
+}
+
+/* Copies those of PIECES pieces, `step` bytes apart, that start below `left`. */
+template <int PIECES> DEVICE void fetch_pieces(uint8_t *to, const uint8_t *from, int step, int left)
+{
+    if (is_aligned(from)) {
+#pragma unroll
+        for (int i = 0; i < PIECES; i++)
+            if (i * step < left)
+                copy_async(to + i * step, from + i * step);
+    } else {
+#pragma unroll 2
+        for (int at = 0; at < smaller(left, PIECES * step); at += step)
+            *(uint4 *)(to + at) = load_piece(from + at);
     }
+    commit_copies();
 }
 
 template <typename Core> DEVICE void multiply_few(const float_arguments &args)
@@ -83,6 +114,7 @@ template <typename Core> DEVICE void multiply_few(const float_arguments &args)
     const int own_byte = (int)(threadIdx.x & (row_threads - 1)) * PIECE_BYTES;
     const uint8_t *own_weights = tile_weights(p, tile, own_row) + own_byte;
     uint8_t *inputs = dynamic_shared() + ring::BYTES;
+    const few_input own_input = find_input(args, tile);
     const int held = held_columns(args);
     few_stage stage = {nullptr, row_bytes + ring::PADDING, row_bytes / BYTES};
 
@@ -98,7 +130,7 @@ template <typename Core> DEVICE void multiply_few(const float_arguments &args)
         if (step >= 0) {
             const int n_blocks = smaller(stage.columns, columns - column) / NUMERICS_BLOCK;
             if ((column & (held - 1)) == 0)
-                hold_inputs<Core>(args, tile, inputs, column);
+                hold_inputs<Core>(args, own_input, inputs, column);
             await_copies<ring::STAGES - 1>();
             __syncthreads();
             core.multiply(args, tile, stage, inputs, column & (held - 1), n_blocks);
@@ -106,18 +138,12 @@ template <typename Core> DEVICE void multiply_few(const float_arguments &args)
             core.merge(n_blocks);
         }
         const int ahead = column + ring::STAGES * stage.columns;
-        if constexpr (ring::DECODES) {
+        if constexpr (ring::DECODES)
             Core::fetch(args, tile, stage, ahead);
-        } else {
-#pragma unroll
-            for (int i = 0; i < ring::STAGE_BYTES / PIECE_BYTES / FEW_THREADS; i++) {
-                const int at = i * row_threads * PIECE_BYTES;
-                if (own_byte + at < (columns - ahead) * BYTES)
-                    copy_piece(stage.bytes + own_row * stage.pitch + own_byte + at,
-                               own_weights + ahead * BYTES + at);
-            }
-            commit_copies();
-        }
+        else
+            fetch_pieces<ring::STAGE_BYTES / PIECE_BYTES / FEW_THREADS>(
+                stage.bytes + own_row * stage.pitch + own_byte, own_weights + ahead * BYTES,
+                row_threads * PIECE_BYTES, (columns - ahead) * BYTES - own_byte);
     }
     core.finish(args, sums);
     __syncthreads();

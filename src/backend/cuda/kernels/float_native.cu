@@ -58,6 +58,17 @@ DEVICE weight_fragments read_weights(const uint8_t *block, int pitch)
     return {{top.x, bottom.x, top.y, bottom.y}, {top.z, bottom.z, top.w, bottom.w}};
 }
 
+/* Loads leave a fragment's words in registers that are not adjacent, and the compiler gathers them
+ * anew for every instruction. An operation that it cannot see through makes it do so once. */
+DEVICE void gather_once(weight_fragments &w, uint32_t all_ones)
+{
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        w.first[i] &= all_ones;
+        w.second[i] &= all_ones;
+    }
+}
+
 DEVICE void add_block(float (&run)[4], const weight_fragments &w, uint4 x)
 {
     mma_bf16(run, w.first, x.x, x.y);
@@ -221,16 +232,19 @@ static __global__ void __launch_bounds__(MANY_THREADS, 1) native_many(const floa
                           first_row + fragment_quarter() * (MMA_ROWS / 2) + fragment_row(),
                           run_blocks * NUMERICS_BLOCK);
 
-    warp_sums sums = {}, run = {};
-    const auto add = [&](const uint8_t *stage, int block) {
+    warp_sums sums = {}, open_run = {};
+    const auto add = [&](warp_sums &run, const uint8_t *stage, int block) {
         const uint8_t *w = stage + block * weight_rows::PLANE + first_row * weight_rows::PITCH;
         const uint8_t *x = stage + weight_rows::BYTES + block * input_rows::PLANE +
                            (first_entry + fragment_row()) * input_rows::PITCH;
         weight_fragments fragments[ROW_TILES];
 #pragma unroll
-        for (int i = 0; i < ROW_TILES; i++)
+        for (int i = 0; i < ROW_TILES; i++) {
             fragments[i] =
                 read_weights<WEIGHTS>(w + i * MMA_ROWS * weight_rows::PITCH, weight_rows::PITCH);
+            if constexpr (WEIGHTS == WEIGHTS_BF16)
+                gather_once(fragments[i], -args.rounds_inputs);
+        }
 #pragma unroll
         for (int j = 0; j < ENTRY_TILES; j++) {
             const uint4 octet = read_octet<WEIGHTS_BF16>(x + j * MMA_ENTRIES * input_rows::PITCH);
@@ -252,19 +266,22 @@ static __global__ void __launch_bounds__(MANY_THREADS, 1) native_many(const floa
         if (step < 0 || first_entry >= tile.n_entries)
             continue;
         const uint8_t *stage = dynamic_shared() + step % STAGES * STAGE_BYTES;
+        /* A run of BF16 is a stage, and the compiler does better for seeing that it starts at 0. */
+        warp_sums stage_run = {};
+        warp_sums &run = SCALED ? open_run : stage_run;
         const auto end_block = [&](int done) {
-            if ((done & (run_blocks - 1)) == 0 || done == n_blocks)
+            if (!SCALED || (done & (run_blocks - 1)) == 0 || done == n_blocks)
                 close_run<SCALED>(sums, run, SCALED ? next_scale(scales) : 1);
         };
         if (run_blocks > 1 && first + STAGE_BLOCKS <= n_blocks) {
 #pragma unroll
             for (int block = 0; block < STAGE_BLOCKS; block++)
-                add(stage, block);
+                add(run, stage, block);
             end_block(first + STAGE_BLOCKS);
-        } else {
+        } else { /* each of these blocks ends a run */
 #pragma unroll 1
             for (int block = 0; block < smaller(STAGE_BLOCKS, n_blocks - first); block++) {
-                add(stage, block);
+                add(run, stage, block);
                 end_block(first + block + 1);
             }
         }

@@ -44,7 +44,7 @@ typedef struct {
     uint16_t *rounded;                /* bf16 [n_inputs][columns], for many rows */
     uint32_t tile_rows, tile_entries; /* powers of two */
     uint32_t band_tiles;
-    uint32_t rounds_inputs; /* to bf16 */
+    uint32_t rounds_inputs; /* 1 if to bf16, else 0 */
 } float_arguments;
 
 /* These two give the CPU's bits. */

@@ -51,8 +51,19 @@ template <int ROWS, int BLOCKS, int VALUE_BYTES, int PADDING = 0> struct staged_
         if (first_block + block >= n_blocks)
             return;
         uint8_t *to = stage + block * PLANE + own_byte() % BLOCK_BYTES;
+        uintptr_t addresses = 0;
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
-            copy_piece(to + own_row(pass) * PITCH, from[pass] + first_block * BLOCK_BYTES);
+            addresses |= (uintptr_t)from[pass];
+        if (addresses % PIECE_BYTES == 0) {
+#pragma unroll
+            for (int pass = 0; pass < PASSES; pass++)
+                copy_async(to + own_row(pass) * PITCH, from[pass] + first_block * BLOCK_BYTES);
+        } else {
+#pragma unroll
+            for (int pass = 0; pass < PASSES; pass++)
+                *(uint4 *)(to + own_row(pass) * PITCH) =
+                    load_piece(from[pass] + first_block * BLOCK_BYTES);
+        }
     }
 };

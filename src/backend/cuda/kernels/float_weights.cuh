@@ -20,10 +20,15 @@ DEVICE int smaller(int a, int b)
     return a < b ? a : b;
 }
 
+DEVICE bool is_aligned(const void *address)
+{
+    return (uintptr_t)address % PIECE_BYTES == 0;
+}
+
 /* It reads only aligned words that hold some of the piece. */
 DEVICE uint4 load_piece(const uint8_t *from)
 {
-    if ((uintptr_t)from % PIECE_BYTES == 0)
+    if (is_aligned(from))
         return *(const uint4 *)from;
     const uint32_t skipped = (uintptr_t)from % 4, shift = 8 * skipped;
     const uint32_t *words = (const uint32_t *)(from - skipped);
@@ -31,15 +36,6 @@ DEVICE uint4 load_piece(const uint8_t *from)
     return make_uint4(
         __funnelshift_r(words[0], words[1], shift), __funnelshift_r(words[1], words[2], shift),
         __funnelshift_r(words[2], words[3], shift), __funnelshift_r(words[3], last, shift));
-}
-
-/* To aligned shared memory, as part of the thread's next group of copies. */
-DEVICE void copy_piece(uint8_t *to, const uint8_t *from)
-{
-    if ((uintptr_t)from % PIECE_BYTES == 0)
-        copy_async(to, from);
-    else
-        *(uint4 *)to = load_piece(from);
 }
 
 /* Of the low 16 bits. */
@@ -94,10 +90,15 @@ template <float_weights WEIGHTS> DEVICE float4 read_quad(const uint8_t *at)
     }
 }
 
+/* Rounds the bits of two floats. */
 DEVICE uint32_t bf16_pair(uint32_t low, uint32_t high)
 {
+#ifdef CONVERTS_BF16
+    return round_to_bf16(float_from_bits(low), float_from_bits(high));
+#else
     return bf16_from_float(float_from_bits(low)) | (uint32_t)bf16_from_float(float_from_bits(high))
                                                        << 16;
+#endif
 }
 
 /* One step of a lane's chain: the odd column comes first. */

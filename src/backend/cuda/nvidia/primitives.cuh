@@ -38,6 +38,17 @@ DEVICE float widen_half(uint32_t bits)
     return value;
 }
 
+#if __CUDA_ARCH__ >= 800
+#define CONVERTS_BF16
+/* Two bf16 in a word, as bf16_from_float gives them but for a NaN's payload. */
+DEVICE uint32_t round_to_bf16(float low, float high)
+{
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+#endif
+
 #if __CUDA_ARCH__ >= 890
 #define CONVERTS_FP8
 /* Two halves from the two e4m3 values in the low 16 bits. */
