@@ -85,8 +85,6 @@ DEVICE void emit_tile(const product &p, const float_tile &tile, const float *sum
                 operands[i] = add_bias(p.matrices[1], tile.part, row, sum[tile.n_outputs]);
             else if (p.emit == EMIT_SUMS)
                 operands[i] = p.choices[entries[i]].weight;
-            else if (p.emit == EMIT_ADD && inside)
-                operands[i] = m.out[(size_t)entries[i] * m.rows + row];
         }
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
@@ -94,8 +92,6 @@ DEVICE void emit_tile(const product &p, const float_tile &tile, const float *sum
                 break;
             if (p.emit == EMIT_SUMS)
                 add_fixed(p, entry_sums(p, entries[i]), row, values[i] * operands[i]);
-            else if (p.emit == EMIT_ADD)
-                m.out[(size_t)entries[i] * m.rows + row] = operands[i] + p.scale * values[i];
             else
                 emit_value(p, m, entries[i], row,
                            p.emit == EMIT_PAIRED ? swiglu(values[i], operands[i]) : values[i]);
