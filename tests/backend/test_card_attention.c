@@ -24,7 +24,7 @@ typedef struct {
     backend_heads heads;
     stretch stretches[MAX_STRETCHES];
     flavour flavour;
-    size_t context; /* if more than the rows need */
+    size_t context; /* if more than the rows need; the op is told no better bound */
 } scene;
 
 typedef struct {
@@ -128,7 +128,7 @@ static void check_attend(const scene *plan, bool exact)
     const twin_buffer out = twin_floats(set.pair, count + NUMERICS_PAGE, 1);
     TWIN_RUN(set.pair, attend, .out = out.on[side], .q = q.on[side], .rows = set.rows.on[side],
              .n_rows = set.n_rows, .first_page = FIRST_PAGE, .heads = plan->heads,
-             .n_positions = set.n_positions);
+             .n_positions = size_max(plan->context, set.n_positions));
     REQUIRE_SAME_FLOATS(set.pair, out);
     twin_close(set.pair);
 }
@@ -197,7 +197,7 @@ TEST(one_row_attends_at_every_edge_of_a_page_and_a_span)
     for (size_t i = 0; i < COUNT_OF(positions); i++) {
         const scene plans[] = {
             {.heads = {3, 1, 32, 0}, .stretches = {{0, positions[i], 1}}},
-            {.heads = {16, 2, 128, 0}, .stretches = {{0, positions[i], 1}}, .context = 5000},
+            {.heads = {16, 2, 128, 0}, .stretches = {{0, positions[i], 1}}, .context = 1500},
         };
         check_scenes(plans, COUNT_OF(plans));
     }
@@ -271,7 +271,17 @@ TEST(extreme_values_reach_only_the_rows_that_see_them)
     }
 }
 
-TEST(rows_attend_in_waves_at_real_widths)
+TEST(rows_go_in_waves_where_scratch_is_short)
+{
+    const scene plans[] = {
+        {.heads = {8, 1, 1024, 0}, .stretches = {{0, 0, 21}, {1, 512, 1}}, .context = 32768},
+        {.heads = {1, 1, 1024, 0}, .stretches = {{0, 490, 35}}, .context = 262144},
+    };
+    for (size_t i = 0; i < COUNT_OF(plans); i++)
+        check_attend(&plans[i], false);
+}
+
+TEST(rows_attend_at_real_widths)
 {
     if (!twin_is_real())
         SKIP("too slow without a card");
@@ -296,7 +306,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_tile_may_hold_rows_of_several_sequences),
         cmocka_unit_test(a_window_hides_earlier_keys_and_their_pages),
         cmocka_unit_test(extreme_values_reach_only_the_rows_that_see_them),
-        cmocka_unit_test(rows_attend_in_waves_at_real_widths),
+        cmocka_unit_test(rows_go_in_waves_where_scratch_is_short),
+        cmocka_unit_test(rows_attend_at_real_widths),
     };
     return RUN_TESTS(tests, argc, argv);
 }

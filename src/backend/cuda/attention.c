@@ -61,8 +61,9 @@ static size_t slot_bytes(size_t head_dim, bool has_scores)
     return (head_dim + (has_scores ? NUMERICS_SPAN : 0)) * sizeof(float) + sizeof(span_softmax);
 }
 
-static size_t scratch_for(const backend_limits *limits)
+size_t card_attention_scratch(const cuda_card *card, const backend_limits *limits)
 {
+    (void)card;
     const size_t n_slots = limits->heads * size_divide_up(limits->context, NUMERICS_SPAN);
     const size_t lone_row = n_slots * slot_bytes(limits->head_dim, true);
     const size_t tiled_row =
@@ -70,12 +71,6 @@ static size_t scratch_for(const backend_limits *limits)
     const size_t all_rows =
         size_max(size_min(limits->rows, FEW_ROWS) * lone_row, limits->rows * tiled_row);
     return size_max(lone_row, size_min(all_rows, WAVE_BYTES));
-}
-
-size_t card_attention_scratch(const cuda_card *card, const backend_limits *limits)
-{
-    (void)card;
-    return scratch_for(limits);
 }
 
 static size_t count_bundles(const attend_arguments *args, attention_kernel kernel)
@@ -161,7 +156,7 @@ void card_op_attend(backend *self, const op_attend *op)
         return;
     }
     const size_t row_bytes = op->heads.n_heads * all.n_slots * slot_bytes(op->heads.head_dim, few);
-    const size_t n_waves = size_divide_up(op->n_rows, scratch_for(&card->limits) / row_bytes);
+    const size_t n_waves = size_divide_up(op->n_rows, card->scratch_bytes / row_bytes);
     for (size_t i = 0; i < n_waves; i++) {
         const size_t first = op->n_rows * i / n_waves, end = op->n_rows * (i + 1) / n_waves;
         const attend_arguments wave = cut_wave(card, all, first, end - first, few);

@@ -1,5 +1,7 @@
 /* Attention for a few rows, each on its own. Its time is that of the longest chain of dependent
- * steps, so threads take few FMA chains each, and blocks ask for all their bytes at once. */
+ * steps, so threads take few FMA chains each, and blocks ask for all their bytes at once. The
+ * launch bounds name few blocks, or the compiler would save registers by reading shared memory
+ * late. */
 #include "backend/cuda/kernels/attention.cuh"
 
 enum { COPY_BYTES = 16 };
@@ -87,7 +89,7 @@ template <typename Element> struct score_room {
 };
 
 template <typename Element>
-static __global__ void __launch_bounds__(SCORE_THREADS) score_page(const attend_arguments args)
+static __global__ void __launch_bounds__(SCORE_THREADS, 8) score_page(const attend_arguments args)
 {
     constexpr int DIMS = score_room<Element>::DIMS, PER_COPY = COPY_BYTES / sizeof(Element);
     float *queries = (float *)dynamic_shared();
@@ -95,6 +97,9 @@ static __global__ void __launch_bounds__(SCORE_THREADS) score_page(const attend_
     const attention_layer &layer = args.layer;
     const query_bundle bundle = bundle_at(layer, blockIdx.y, SCORE_QUERIES);
     const int dim = layer.head_dim, lane = threadIdx.x % WARP, query = threadIdx.x / WARP * 2;
+    const float *q[2];
+    for (int i = 0; i < 2; i++)
+        q[i] = args.q + (bundle.first + min(query + i, bundle.count - 1)) * dim + 4 * lane;
     follow_earlier_kernels();
 
     uint8_t *const *table = read_pointer(&layer.rows[blockIdx.z].pages);
@@ -108,13 +113,17 @@ static __global__ void __launch_bounds__(SCORE_THREADS) score_page(const attend_
         const int count = min(DIMS, dim - first);
         if (first)
             __syncthreads();
-        for (int i = query; i < query + 2; i++)
-            for (int at = 4 * lane; at < count; at += 4 * WARP)
-                copy_async(queries + i * DIMS + at,
-                           args.q + (bundle.first + min(i, bundle.count - 1)) * dim + first + at);
-        for (int at = threadIdx.x * PER_COPY; at < count * NUMERICS_PAGE;
-             at += SCORE_THREADS * PER_COPY)
-            copy_async(staged + at, keys + first * NUMERICS_PAGE + at);
+        const Element *from = keys + first * NUMERICS_PAGE + threadIdx.x * PER_COPY;
+#pragma unroll
+        for (int at = 0; at < DIMS * NUMERICS_PAGE; at += SCORE_THREADS * PER_COPY)
+            if (at < count * NUMERICS_PAGE)
+                copy_async(staged + threadIdx.x * PER_COPY + at, from + at);
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+#pragma unroll
+            for (int at = 0; at < DIMS; at += 4 * WARP)
+                if (at + 4 * lane < count)
+                    copy_async(queries + (query + i) * DIMS + 4 * lane + at, q[i] + first + at);
         commit_copies();
         await_copies<0>();
         __syncthreads();
@@ -169,43 +178,58 @@ DEVICE void fetch_step(Room &room, int step, key_range keys, int dim, int first_
 {
     constexpr int PER_COPY = COPY_BYTES / sizeof(typename Room::Element);
     constexpr int COPIES = Room::DIMS / PER_COPY, KEYS_AT_ONCE = Room::WEIGHERS / COPIES;
-    const int thread = threadIdx.x - Room::WEIGHERS, column = thread % COPIES * PER_COPY;
-    const key_range own = within(keys, step * Room::STEP, Room::STEP);
-    if (first_dim + column < dim) {
-#pragma unroll 4
-        for (int at = own.start + thread / COPIES; at < own.end; at += KEYS_AT_ONCE) {
-            const uint32_t key = step * Room::STEP + at;
-            copy_async(&room.values[step % Room::RING][at][column],
-                       room.pages[key / NUMERICS_PAGE] + key % NUMERICS_PAGE * dim + column);
-        }
+    const uint32_t thread = threadIdx.x - Room::WEIGHERS;
+    const int column = thread % COPIES * PER_COPY;
+#pragma unroll
+    for (int first = 0; first < Room::STEP; first += NUMERICS_PAGE) {
+        const int start = step * Room::STEP + first, key = thread / COPIES;
+        if (first_dim + column >= dim || start >= keys.end || start + NUMERICS_PAGE <= keys.start)
+            continue;
+        const auto *from = room.pages[(uint32_t)start / NUMERICS_PAGE] + key * dim + column;
+#pragma unroll
+        for (int at = 0; at < NUMERICS_PAGE; at += KEYS_AT_ONCE)
+            copy_async(&room.values[step % Room::RING][first + key + at][column], from + at * dim);
     }
     commit_copies();
 }
 
-/* For a whole warp. Returns the maximum. A hidden key near a visible one gets a weight of zero. */
-DEVICE float soften(float *weights, const float *scores, key_range keys)
+/* A lane softens four neighbouring scores in each part of a span. */
+enum { PART = 4 * WARP, PARTS = NUMERICS_SPAN / PART };
+
+/* A bit for each of those, set if its key is seen. */
+DEVICE uint32_t seen_by_lane(key_range keys)
 {
-    enum { PART = 4 * WARP, PARTS = NUMERICS_SPAN / PART };
+    uint32_t bits = 0;
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) {
+        const key_range own = within(keys, part * PART + threadIdx.x % WARP * 4, 4);
+        bits |= ((1u << own.end) - (1u << own.start)) << 4 * part;
+    }
+    return bits;
+}
+
+/* For a whole warp. Returns the maximum. A hidden key gets a weight of zero. */
+DEVICE float soften(float *weights, const float *scores, uint32_t seen)
+{
     const int first = threadIdx.x % WARP * 4;
-    float own[PARTS][4] = {}, largest = -INFINITY;
+    float own[PARTS][4] = {}, maxima[PARTS];
 #pragma unroll
     for (int part = 0; part < PARTS; part++)
-        if (!is_empty(within(keys, part * PART + first, 4)))
+        if (seen >> 4 * part & 15)
             read_four(own[part], scores + part * PART + first);
 #pragma unroll
-    for (int part = 0; part < PARTS; part++)
+    for (int part = 0; part < PARTS; part++) {
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            own[part][i] = holds(keys, part * PART + first + i) ? own[part][i] : -INFINITY;
-            largest = fmaxf(largest, own[part][i]);
-        }
+        for (int i = 0; i < 4; i++)
+            own[part][i] = seen >> (4 * part + i) & 1 ? own[part][i] : -INFINITY;
+        maxima[part] = fmaxf(fmaxf(own[part][0], own[part][1]), fmaxf(own[part][2], own[part][3]));
+    }
+    float largest = fmaxf(fmaxf(maxima[0], maxima[1]), fmaxf(maxima[2], maxima[3]));
 #pragma unroll
     for (int step = WARP / 2; step > 0; step /= 2)
         largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, step));
 #pragma unroll
     for (int part = 0; part < PARTS; part++) {
-        if (is_empty(within(keys, part * PART, PART)))
-            continue;
 #pragma unroll
         for (int i = 0; i < 4; i++)
             own[part][i] = maths_exp(own[part][i] - largest);
@@ -214,8 +238,20 @@ DEVICE float soften(float *weights, const float *scores, key_range keys)
     return largest;
 }
 
+/* For a whole warp, each half of it with a query. `weights` start at the lane's first. */
+DEVICE void add_weights(span_softmax &softmax, const float *weights)
+{
+    float lane = 0;
+#pragma unroll
+    for (int at = 0; at < NUMERICS_SPAN; at += NUMERICS_LANES)
+        lane += weights[at];
+    const float sum = lanes_sum(lane);
+    if (threadIdx.x % NUMERICS_LANES == 0)
+        softmax.sum = sum;
+}
+
 template <typename Room>
-static __global__ void __launch_bounds__(Room::THREADS) weigh_span(const attend_arguments args)
+static __global__ void __launch_bounds__(Room::THREADS, 3) weigh_span(const attend_arguments args)
 {
     constexpr int SIDE = Room::SIDE, STEP = Room::STEP, RING = Room::RING;
     constexpr int AHEAD = RING > 1 ? RING - 1 : 1;
@@ -242,70 +278,53 @@ static __global__ void __launch_bounds__(Room::THREADS) weigh_span(const attend_
                              NUMERICS_PAGE * dim + first_dim;
     __syncthreads();
     const int first_step = keys.start / STEP;
+#pragma unroll 1
     for (int step = first_step; !weighs && step < first_step + AHEAD; step++)
         fetch_step(room, step, keys, dim, first_dim);
-    follow_earlier_kernels();
-
+    const uint32_t seen_bits = seen_by_lane(keys);
     const size_t first_slot = bundle.first * args.n_slots + blockIdx.y;
     const int warp = thread / WARP;
-    if (warp < bundle.count) {
-        const float *scores = args.scores + (first_slot + warp * args.n_slots) * NUMERICS_SPAN;
-        const float largest = soften(room.weights[warp], scores, keys);
-        if (thread % WARP == 0)
-            room.softmax[warp].max = largest;
-    }
+    const float *scores =
+        args.scores + (first_slot + min(warp, bundle.count - 1) * args.n_slots) * NUMERICS_SPAN;
+    follow_earlier_kernels();
 
+    const float largest = soften(room.weights[warp], scores, seen_bits);
+    if (thread % WARP == 0)
+        room.softmax[warp].max = largest;
     const int query =
         weighs ? thread / (Room::DIMS / SIDE) * SIDE : (thread - Room::WEIGHERS) / NUMERICS_LANES;
     const int column = weighs ? thread % (Room::DIMS / SIDE) * SIDE : thread % NUMERICS_LANES;
-    float sums[SIDE][SIDE] = {}, lane = 0;
+    float sums[SIDE][SIDE] = {};
     for (int step = first_step; step * STEP < keys.end; step++) {
         await_copies<AHEAD - 1>();
         __syncthreads();
-        if (RING > 1 && !weighs)
-            fetch_step(room, step + AHEAD, keys, dim, first_dim);
-        if (query >= bundle.count)
-            continue;
-        const key_range own = within(keys, step * STEP, STEP);
-        const float *weights = room.weights[query] + step * STEP;
-        if (weighs) {
-            extend_chains<Room::STRIDE, Room::DIMS>(sums, weights,
-                                                    room.values[step % RING][0] + column, own);
-        } else {
-#pragma unroll 4
-            for (int at = own.start & -NUMERICS_LANES; at < own.end; at += NUMERICS_LANES)
-                lane += weights[at + column];
+        if (weighs && query < bundle.count) {
+            extend_chains<Room::STRIDE, Room::DIMS>(sums, room.weights[query] + step * STEP,
+                                                    room.values[step % RING][0] + column,
+                                                    within(keys, step * STEP, STEP));
+        } else if (!weighs) {
+            if (RING > 1)
+                fetch_step(room, step + AHEAD, keys, dim, first_dim);
+            if (step == first_step)
+                add_weights(room.softmax[query], room.weights[query] + column);
         }
     }
-    if (!weighs) {
-        const float sum = lanes_sum(lane);
-        if (column == 0 && query < bundle.count) {
-            span_softmax &softmax = room.softmax[query];
-            if (!args.softmax) { /* the only span: what to multiply its outputs by */
-                const merge_factors factors = factors_between(-INFINITY, softmax.max);
-                softmax.sum = 1 / merged(0, sum, factors);
-            } else if (first_dim == 0) {
-                args.softmax[first_slot + query * args.n_slots] = {softmax.max, sum};
-            }
-        }
-    }
-    if (!args.softmax)
-        __syncthreads();
+    __syncthreads();
     if (!weighs || first_dim + column >= dim)
         return;
 #pragma unroll
     for (int i = 0; i < SIDE; i++) {
         if (query + i >= bundle.count)
             break;
-        const size_t at = (first_slot + (query + i) * args.n_slots) * dim + first_dim + column;
+        const size_t slot = first_slot + (query + i) * args.n_slots;
+        const span_softmax softmax = room.softmax[query + i];
+        if (args.softmax && first_dim + column == 0)
+            args.softmax[slot] = softmax;
+        float *out = (args.softmax ? args.span_out : args.out) + slot * dim + first_dim + column;
+        /* All that merging an only span does is to add it to +0. */
 #pragma unroll
-        for (int j = 0; j < SIDE; j++) {
-            /* Merging into nothing adds to +0, or else makes the scale a NaN. */
-            if (args.softmax)
-                args.span_out[at + j] = sums[i][j];
-            else
-                args.out[at + j] = (sums[i][j] + 0.0f) * room.softmax[query + i].sum;
-        }
+        for (int j = 0; j < SIDE; j++)
+            out[j] = args.softmax ? sums[i][j] : (sums[i][j] + 0.0f) * (1 / softmax.sum);
     }
 }
 
