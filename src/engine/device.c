@@ -148,12 +148,12 @@ static void plan_slots(weir_model *model, const device_seams *seams, const store
     if (!all)
         return;
     const store_layers layers = decoder_expert_sources(decoder).layers;
-    const size_t allowed =
-        seams->absent_share > 0 ? (size_t)((double)all * (1 - seams->absent_share)) : SIZE_MAX;
+    const size_t bytes = room_of(model) - when_empty;
     decoder->device_experts = (expert_device){
         .backend = decoder->sides[SIDE_DEVICE],
         .first_layer = at->n_host_layers,
-        .slot_bytes = size_min(room_of(model) - when_empty, allowed),
+        .bytes = bytes,
+        .most_held_bytes = size_min(bytes, (size_t)((double)all * (1 - seams->absent_share))),
         .n_sender_slots =
             seams->n_sender_slots ? seams->n_sender_slots : count_sender_slots(model, &layers),
         .restless = seams->restless};
@@ -189,8 +189,7 @@ weir_status device_place(weir_model *model, const device_seams *seams, plan_inpu
     host->taken += model->device_facts.host_bytes;
     host->trained_context = size_min(host->trained_context, at.context);
     host->device_chunk = at.chunk;
-    host->device_expert_bytes =
-        size_min(decoder->device_experts.slot_bytes, all_slots_bytes(decoder));
+    host->device_expert_bytes = decoder->device_experts.most_held_bytes;
     return WEIR_OK;
 }
 

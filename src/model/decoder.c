@@ -212,7 +212,7 @@ weir_status decoder_load(model_decoder *decoder, const expert_options *options,
     const expert_sources sources = decoder_expert_sources(decoder);
     loader->total =
         size_min(experts_routed_bytes(&sources),
-                 plan->streams ? plan->cache_bytes + options->device.slot_bytes : SIZE_MAX);
+                 plan->streams ? plan->cache_bytes + options->device.most_held_bytes : SIZE_MAX);
     for (size_t i = 0; i < decoder->n_items; i++)
         loader->total += decoder->items[i].source.extent.bytes;
     if (decoder->sides[SIDE_DEVICE])

@@ -96,9 +96,9 @@ static void assume_some_heat(expert_store *store)
 static weir_status fill_device(expert_store *store, resident_loader *loader, weir_error *why)
 {
     const expert_device *device = &store->options.device;
-    const tier_options options = {device->backend, store->budget,       &store->sources.layers,
-                                  store->cache,    device->first_layer, device->slot_bytes,
-                                  device->restless};
+    const tier_options options = {
+        device->backend,     store->budget, &store->sources.layers,  store->cache,
+        device->first_layer, device->bytes, device->most_held_bytes, device->restless};
     assume_some_heat(store);
     STATUS_TRY(sender_open(&store->sender, &options, device->n_sender_slots, why));
     return tier_open(&store->tier, &options, loader, why);

@@ -113,9 +113,8 @@ static size_t rank_experts(store_tier *tier, candidate *ranked)
     return count;
 }
 
-/* Makes a run for the hottest expert that has no slot, and the next hottest of its size. Returns
- * the bytes that it took. */
-static size_t add_run(store_tier *tier, const candidate *ranked, size_t count, size_t room)
+/* Makes a run for the hottest expert that has no slot, and the next hottest of its size. */
+static bool add_run(store_tier *tier, const candidate *ranked, size_t count, size_t room)
 {
     backend *device = tier->options.device;
     const size_t slot_bytes = layer_of(tier, ranked->id)->slot_bytes;
@@ -129,19 +128,18 @@ static size_t add_run(store_tier *tier, const candidate *ranked, size_t count, s
     slot_run *runs =
         mem_grow(tier->options.budget, tier->runs, &tier->capacity, tier->n_runs + 1, sizeof *runs);
     if (!runs)
-        return 0;
+        return false;
     tier->runs = runs;
-    const size_t free_before = device->ops->free_bytes(device);
     slot_run *run = &runs[tier->n_runs];
     *run = (slot_run){n ? device->ops->allocate(device, n * slot_bytes) : NULL, slot_bytes, n, {0}};
     if (!run->buffer)
-        return 0;
+        return false;
     for (size_t slot = 0; slot < n; slot++) {
         run->experts[slot] = CACHE_NO_EXPERT;
         occupy(tier, run, slot, ids[slot]);
     }
     tier->n_made = ++tier->n_runs;
-    return size_max(n * slot_bytes, free_before - device->ops->free_bytes(device));
+    return true;
 }
 
 static weir_status place_experts(store_tier *tier, weir_error *why)
@@ -151,12 +149,14 @@ static weir_status place_experts(store_tier *tier, weir_error *why)
     if (!ranked)
         return status_no_memory(why, "the experts");
     const size_t count = rank_experts(tier, ranked);
-    size_t room = tier->options.bytes;
-    for (size_t i = 0, taken = 1; i < count && taken; i++) {
-        if (tier->places[ranked[i].id].buffer)
-            continue;
-        taken = add_run(tier, ranked + i, count - i, room);
-        room -= size_min(room, taken);
+    const backend *device = tier->options.device;
+    const size_t free_at_first = device->ops->free_bytes(device);
+    for (size_t i = 0; i < count; i++) {
+        const size_t taken = free_at_first - device->ops->free_bytes(device);
+        const size_t room = size_min(tier->options.bytes - size_min(tier->options.bytes, taken),
+                                     tier->options.most_held_bytes - tier->held_bytes);
+        if (!tier->places[ranked[i].id].buffer && !add_run(tier, ranked + i, count - i, room))
+            break;
     }
     mem_free(ranked);
     return WEIR_OK;

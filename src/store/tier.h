@@ -15,7 +15,8 @@ typedef struct {
     const store_layers *layers; /* these two outlive the tier */
     store_cache *cache;         /* has each expert's heat, and is told which are on the device */
     size_t first_layer;         /* the device runs this one and those after it */
-    size_t bytes;               /* for slots */
+    size_t bytes;               /* for slots, as the device charges them */
+    size_t most_held_bytes;     /* of experts in them */
     bool restless;              /* for tests: any expert takes any other's slot */
 } tier_options;
 

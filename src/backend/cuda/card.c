@@ -13,26 +13,6 @@ _Static_assert(sizeof(card_row) == sizeof(backend_row) && sizeof(card_ref) == si
                    sizeof(card_choice) == sizeof(backend_choice),
                "kernels read these from buffers");
 
-#pragma weak card_products_scratch
-#pragma weak card_op_matmul
-#pragma weak card_op_matmul_heads
-#pragma weak card_op_ffn
-#pragma weak card_op_slot_experts
-#pragma weak card_attention_scratch
-#pragma weak card_op_store_keys
-#pragma weak card_op_attend
-#pragma weak card_latent_scratch
-#pragma weak card_op_store_latents
-#pragma weak card_op_select_keys
-#pragma weak card_op_attend_latents
-#pragma weak card_deltanet_scratch
-#pragma weak card_op_deltanet
-#pragma weak card_op_gather
-#pragma weak card_op_norm
-#pragma weak card_op_gate
-#pragma weak card_op_route
-#pragma weak card_op_add_sums
-
 static void close_card(backend *self)
 {
     cuda_card *card = (cuda_card *)self;
@@ -53,7 +33,7 @@ static size_t scratch_bytes(const backend *self, const backend_limits *limits)
         card_products_scratch, card_attention_scratch, card_latent_scratch, card_deltanet_scratch};
     size_t most = 0;
     for (size_t i = 0; i < COUNT_OF(needs); i++)
-        most = needs[i] ? size_max(most, needs[i]((const cuda_card *)self, limits)) : most;
+        most = size_max(most, needs[i]((const cuda_card *)self, limits));
     return most;
 }
 

@@ -1,0 +1,279 @@
+/* Wherever a layer or an expert runs, the logits are the CPU's. */
+#include "support/runs.h"
+#include "support/twin.h"
+
+enum { N_TOKENS = 14, N_PREFIX = 9 };
+
+/* Recurrent state, lists that outlive a layer, a window with scale planes, and integer formats. */
+static const char *const models[] = {MODEL("qwen35-moe"), MODEL("glm-moe"),
+                                     MODEL("kolibri-moe-fp8"),
+                                     MODEL("quantised-moe/gguf/model.gguf")};
+
+static weir_options on_device(void)
+{
+    weir_options options = WEIR_OPTIONS_INIT;
+    options.device = twin_device_name();
+    options.plugin_folder = twin_plugin_folder();
+    options.threads = 2;
+    return options;
+}
+
+static weir_model_info describe(const weir_sequence *sequence)
+{
+    weir_model_info info = WEIR_MODEL_INFO_INIT;
+    weir_model_describe(sequence->model, &info);
+    return info;
+}
+
+/* Returns the totals of the run. */
+static weir_model_info require_cpus_logits(const char *path, const weir_options *options,
+                                           device_seams placement)
+{
+    weir_error why;
+    int32_t *tokens = random_tokens(N_TOKENS, 1);
+    float *expected = plain_logits(path, tokens, N_TOKENS);
+    float *logits = testing_alloc(N_TOKENS * VOCABULARY, sizeof *logits);
+    weir_sequence *sequence = open_sequence(path, options, &(engine_seams){.device = placement});
+    REQUIRE_OK(evaluate_split(sequence, tokens, N_TOKENS, N_PREFIX, logits, &why), why);
+    assert_same_logits(logits, expected, N_TOKENS);
+    const weir_model_info info = describe(sequence);
+    close_sequence_and_model(sequence);
+    free(logits);
+    free(expected);
+    free(tokens);
+    return info;
+}
+
+TEST(every_split_of_layers_gives_the_cpus_logits)
+{
+    const weir_options options = on_device();
+    for (size_t m = 0; m < COUNT_OF(models); m++) {
+        const size_t n_layers =
+            (size_t)require_cpus_logits(models[m], &options, (device_seams){0}).device_layers;
+        assert_true(n_layers > 0);
+        for (size_t n = 1; n <= n_layers; n++)
+            assert_int_equal(
+                require_cpus_logits(models[m], &options, (device_seams){.n_host_layers = n})
+                    .device_layers,
+                n_layers - n);
+    }
+}
+
+TEST(every_share_of_experts_gives_the_cpus_logits)
+{
+    enum { N_EXPERTS = 10 }; /* in both layers */
+    const weir_options options = on_device();
+    for (size_t absent = 0; absent <= N_EXPERTS; absent++) {
+        const device_seams placement = {.absent_share = absent ? (absent - 0.5) / N_EXPERTS : 0,
+                                        .send_from_rows = SIZE_MAX};
+        const weir_model_info info = require_cpus_logits(MODEL("qwen35-moe"), &options, placement);
+        assert_int_equal(info.device_expert_bytes,
+                         info.routed_bytes / N_EXPERTS * (N_EXPERTS - absent));
+        assert_int_equal(info.device_expert_hits == 0, absent == N_EXPERTS);
+        assert_int_equal(info.disk_bytes == 0, absent == 0);
+    }
+}
+
+/* With one slot in each set, every expert of a prompt reuses a set that another has just left. */
+TEST(experts_sent_through_the_device_give_the_cpus_logits)
+{
+    weir_options options = on_device();
+    for (size_t m = 0; m < COUNT_OF(models); m++) {
+        options.expert_cache_bytes = m % 2 ? 0 : WEIR_NO_LIMIT;
+        require_cpus_logits(
+            models[m], &options,
+            (device_seams){.absent_share = 1, .send_from_rows = 1, .n_sender_slots = 1});
+        require_cpus_logits(models[m], &options,
+                            (device_seams){.absent_share = 0.6, .send_from_rows = 4});
+    }
+}
+
+TEST(slots_refreshed_in_place_give_the_cpus_logits)
+{
+    weir_options options = on_device();
+    for (size_t m = 0; m < COUNT_OF(models); m++) {
+        options.expert_cache_bytes = m % 2 ? WEIR_NO_LIMIT : 0;
+        require_cpus_logits(models[m], &options,
+                            (device_seams){.absent_share = 0.5,
+                                           .n_host_layers = m % 2,
+                                           .send_from_rows = SIZE_MAX,
+                                           .restless = true});
+    }
+}
+
+TEST(bf16_takes_two_bytes_a_weight_and_no_scales)
+{
+    enum { HIDDEN = 64, WIDTH = 32, N_SLOTS = 16 }; /* half of the model's */
+    const weir_options options = on_device();
+    const weir_model_info info = require_cpus_logits(
+        MODEL("qwen3-moe"), &options, (device_seams){.absent_share = 0.5, .restless = true});
+    assert_int_equal(info.device_expert_bytes, N_SLOTS * 3 * HIDDEN * WIDTH * 2);
+}
+
+TEST(a_scaled_format_without_scales_is_refused)
+{
+    weir_error why;
+    twin *pair = twin_open(&(twin_options){.limits = {.rows = 1, .columns = 256}});
+    const backend *device = pair->on[TWIN_DEVICE];
+    for (format_id id = 0; id < FORMAT_COUNT; id++) {
+        backend_matrix matrix = twin_shape(id, 32, 256);
+        REQUIRE_OK(device->ops->check_matrix(device, &matrix, &why), why);
+        matrix.scales = (backend_scales){0};
+        const bool scaled = id == FORMAT_FP8 || (id >= FORMAT_INT8 && id <= FORMAT_INT2);
+        assert_int_equal(device->ops->check_matrix(device, &matrix, &why),
+                         scaled ? WEIR_BAD_FILE : WEIR_OK);
+        if (scaled)
+            assert_non_null(strstr(why.message, "need scales"));
+    }
+    twin_close(pair);
+}
+
+/* The same token over and over chooses the same few experts. */
+TEST(slots_follow_use)
+{
+    enum { ROUND = 96, N_ROUNDS = 5, N_SINGLES = 4 };
+    weir_error why;
+    const weir_options options = on_device();
+    const engine_seams seams = {.device = {.absent_share = 0.7, .send_from_rows = 2}};
+    weir_sequence *sequence = open_sequence(MODEL("qwen3-moe"), &options, &seams);
+    int32_t tokens[ROUND];
+    float logits[VOCABULARY];
+    for (size_t i = 0; i < ROUND; i++)
+        tokens[i] = 7;
+    double hit_rates[N_ROUNDS];
+    for (size_t round = 0; round < N_ROUNDS; round++) {
+        const weir_model_info before = describe(sequence);
+        for (size_t i = 0; i < N_SINGLES; i++)
+            REQUIRE_OK(weir_evaluate(sequence, tokens, 1, 1, keep_logits, logits, &why), why);
+        const weir_model_info after = describe(sequence);
+        hit_rates[round] = (double)(after.device_expert_hits - before.device_expert_hits) /
+                           (double)(after.expert_lookups - before.expert_lookups);
+        REQUIRE_OK(weir_evaluate(sequence, tokens, ROUND, 0, NULL, NULL, &why), why);
+        weir_sequence_rewind(sequence, 0);
+    }
+    /* The last layer routes only the single tokens, which are too few to move its experts. */
+    assert_true(hit_rates[N_ROUNDS - 1] > hit_rates[0] + 0.2);
+    close_sequence_and_model(sequence);
+}
+
+/* Takes all that the device has free, as a long context would. */
+static backend_buffer *crowd(const weir_sequence *sequence, size_t bytes)
+{
+    backend_buffer *buffer = decoder_allocate(sequence->model->decoder, SIDE_DEVICE, bytes);
+    REQUIRE(buffer);
+    return buffer;
+}
+
+TEST(slots_give_way_and_return_in_mid_run)
+{
+    weir_error why;
+    weir_options options = on_device();
+    options.device_memory_bytes = twin_is_real() ? GIB : 8 * MIB;
+    const char *path = MODEL("qwen3-moe");
+    int32_t *tokens = random_tokens(N_TOKENS, 2);
+    float *expected = plain_logits(path, tokens, N_TOKENS);
+    float *logits = testing_alloc(N_TOKENS * VOCABULARY, sizeof *logits);
+    weir_sequence *sequence = open_sequence(path, &options, NULL);
+    backend *device = sequence->model->sides[SIDE_DEVICE];
+    const uint64_t all = describe(sequence).routed_bytes;
+
+    REQUIRE_OK(evaluate_split(sequence, tokens, 5, 3, logits, &why), why);
+    assert_int_equal(describe(sequence).device_expert_bytes, all);
+    backend_buffer *neighbour = crowd(sequence, device->ops->free_bytes(device) + all / 2);
+    REQUIRE_OK(evaluate_split(sequence, tokens + 5, 4, 2, logits + 5 * VOCABULARY, &why), why);
+    const uint64_t squeezed = describe(sequence).device_expert_bytes;
+    assert_true(squeezed < all);
+    device->ops->release(device, neighbour);
+    REQUIRE_OK(evaluate_split(sequence, tokens + 9, 5, 2, logits + 9 * VOCABULARY, &why), why);
+    assert_true(describe(sequence).device_expert_bytes > squeezed);
+    assert_same_logits(logits, expected, N_TOKENS);
+
+    close_sequence_and_model(sequence);
+    free(logits);
+    free(expected);
+    free(tokens);
+}
+
+static bool stop_in_the_second_layer(void *context, weir_stage stage, uint64_t done, uint64_t total)
+{
+    return stage == WEIR_STAGE_LOAD || !*(bool *)context || 5 * done < 3 * total;
+}
+
+/* A pass that stops among its experts must leave no partial sum on either side. */
+TEST(a_cancelled_pass_leaves_no_trace)
+{
+    enum { N = 40 };
+    weir_error why;
+    bool stops = true;
+    weir_options options = on_device();
+    options.progress = stop_in_the_second_layer;
+    options.progress_context = &stops;
+    options.expert_cache_bytes = 0;
+    const char *path = MODEL("kolibri-moe");
+    int32_t *tokens = random_tokens(N, 3);
+    float *expected = plain_logits(path, tokens, N);
+    float *logits = testing_alloc(N * VOCABULARY, sizeof *logits);
+    const engine_seams seams = {.device = {.absent_share = 0.7, .send_from_rows = 14}};
+    weir_sequence *sequence = open_sequence(path, &options, &seams);
+    assert_int_equal(evaluate_split(sequence, tokens, N, N, logits, &why), WEIR_CANCELLED);
+    stops = false;
+    REQUIRE_OK(evaluate_split(sequence, tokens, N, N, logits, &why), why);
+    assert_same_logits(logits, expected, N);
+    close_sequence_and_model(sequence);
+    free(logits);
+    free(expected);
+    free(tokens);
+}
+
+/* Either the run gives the CPU's logits, or it says that memory ran out. */
+TEST(each_failed_host_allocation_is_reported_or_survived)
+{
+    enum { N = 3 };
+    const weir_options options = on_device();
+    const char *path = MODEL("mixtral");
+    int32_t *tokens = random_tokens(N, 4);
+    float *expected = plain_logits(path, tokens, N), logits[N * VOCABULARY];
+    size_t n_refused = 0;
+    for (long nth = 1, unspent = 0; unspent == 0; nth++) {
+        weir_error why = {{0}};
+        weir_model *model = NULL;
+        weir_sequence *sequence = NULL;
+        const engine_seams seams = {.failing_allocation = nth,
+                                    .device = {.n_host_layers = 1, .absent_share = 0.5}};
+        weir_status status = engine_open(path, &options, &seams, &model, &why);
+        if (status == WEIR_OK)
+            status = weir_sequence_open(model, &sequence, &why);
+        if (status == WEIR_OK)
+            status = evaluate_split(sequence, tokens, N, N, logits, &why);
+        if (status == WEIR_OK) {
+            assert_same_logits(logits, expected, N);
+            unspent = model->budget.fail_countdown;
+        } else {
+            assert_int_equal(status, WEIR_NO_MEMORY);
+            assert_non_null(strstr(why.message, "memory"));
+            n_refused++;
+        }
+        weir_sequence_close(sequence);
+        weir_model_close(model);
+    }
+    assert_true(n_refused > 20);
+    free(expected);
+    free(tokens);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_split_of_layers_gives_the_cpus_logits),
+        cmocka_unit_test(every_share_of_experts_gives_the_cpus_logits),
+        cmocka_unit_test(experts_sent_through_the_device_give_the_cpus_logits),
+        cmocka_unit_test(slots_refreshed_in_place_give_the_cpus_logits),
+        cmocka_unit_test(bf16_takes_two_bytes_a_weight_and_no_scales),
+        cmocka_unit_test(a_scaled_format_without_scales_is_refused),
+        cmocka_unit_test(slots_follow_use),
+        cmocka_unit_test(slots_give_way_and_return_in_mid_run),
+        cmocka_unit_test(a_cancelled_pass_leaves_no_trace),
+        cmocka_unit_test(each_failed_host_allocation_is_reported_or_survived),
+    };
+    return RUN_TESTS(tests, argc, argv);
+}

@@ -1,0 +1,154 @@
+"""Choosing a device, its ceiling and its failures, through the program and the emulated card."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+MODELS = Path(__file__).parents[1] / "fixtures" / "models"
+ROUTED = MODELS / "qwen3-moe"
+EMULATED = ("--device", "emulated")
+NO_CARD = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def greedy(count):
+    return ("run", ROUTED, "--raw", "ab", "-n", count, "--temperature", 0, "--ignore-eos")
+
+
+@pytest.fixture
+def counted(weir_json, tmp_path):
+    """Runs on the emulated card, and returns the result and what the card counted."""
+
+    def run(*arguments):
+        path = tmp_path / "counts.json"
+        result = weir_json(*arguments, *EMULATED, env={"WEIR_EMULATED_COUNTS": str(path)})
+        return result, json.loads(path.read_text())
+
+    return run
+
+
+@pytest.fixture
+def with_a_card(build, tmp_path):
+    """Runs a copy of the program that finds the emulation where the CUDA plug-in would be."""
+    folder = tmp_path / "installed here"
+    folder.mkdir()
+    shutil.copy(build / "weir", folder)
+    shutil.copy(build / "libweir-emulated.so", folder / "libweir-cuda.so")
+    (tmp_path / "link").symlink_to(folder / "weir")
+
+    def run(*arguments):
+        command = [tmp_path / "link", *map(str, arguments), "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout), done.stderr
+
+    run.plugin = folder / "libweir-cuda.so"
+    return run
+
+
+def test_without_a_card_auto_takes_the_cpu_in_silence(weir):
+    done = weir("plan", ROUTED, "--no-probe", "--json", env=NO_CARD)
+    assert json.loads(done.stdout)["device"] is None
+    assert done.stderr == ""
+
+
+def test_without_a_card_cuda_fails_with_the_reason(weir):
+    error = weir(*greedy(1), "--device", "cuda", env=NO_CARD, status=1).stderr
+    assert re.search(r"'cuda' cannot be used: .*(driver|device|plug-in).*--device cpu", error)
+
+
+@pytest.mark.parametrize("name", ["gpu", "CUDA", "cuda:", "cuda:x", "cuda:-1", "../emulated", ""])
+def test_a_device_that_does_not_exist_is_named(weir, name):
+    assert f"no device '{name}'" in weir(*greedy(1), "--device", name, status=1).stderr
+
+
+def test_auto_takes_a_card_for_a_bf16_model(with_a_card):
+    plan, warnings = with_a_card("plan", ROUTED, "--no-probe")
+    assert plan["formats"][0]["name"] == "BF16"
+    assert plan["device"]["layers"] == plan["layers"]
+    assert plan["device"]["resident_bytes"] == plan["resident_bytes"]
+    assert plan["device"]["empty_context"]["expert_bytes"] == plan["routed_bytes"]
+    assert not plan["streams_experts"]
+    assert warnings == ""
+    assert with_a_card(*greedy(3))[0]["device_hit_rate"] == 1
+
+
+def test_auto_says_why_it_leaves_a_card(with_a_card):
+    result, warnings = with_a_card(*greedy(3), "--device-memory", "64K")
+    assert result["device_hit_rate"] == 0
+    assert re.search("the GPU is not used: .*--device-memory", warnings)
+    with_a_card.plugin.write_text("not a shared object")
+    assert re.search("the GPU is not used: .*libweir-cuda.so", with_a_card(*greedy(3))[1])
+
+
+def test_decode_replays_graphs(counted):
+    few, many = (counted(*greedy(count))[1] for count in (6, 16))
+    assert many["replays"] >= few["replays"] + 10
+
+
+def test_the_least_ceiling_is_named_and_holds(weir, weir_json, counted):
+    error = weir(*greedy(4), *EMULATED, "--device-memory", "100K", status=1).stderr
+    least = int(re.search(r"--device-memory (\d+)M", error)[1])
+    result, counts = counted(*greedy(4), "--device-memory", f"{least}M")
+    assert result["ids"] == weir_json(*greedy(4), "--device", "cpu")["ids"]
+    assert counts["peak_bytes"] <= least << 20
+
+
+@pytest.mark.parametrize("kib", [500, 700, 900])
+def test_a_full_context_stays_under_the_ceiling(weir_json, counted, tmp_path, kib):
+    ids = tmp_path / "ids.json"
+    ids.write_text(json.dumps([i * 37 % 301 for i in range(200)]))
+    score = ("score", ROUTED, "--ids", ids, "--context", 200, "--chunk", 32)
+    result, counts = counted(*score, "--device-memory", f"{kib}K")
+    assert result["logits_hash"] == weir_json(*score, "--device", "cpu")["logits_hash"]
+    assert kib << 9 < counts["peak_bytes"] <= kib << 10
+    assert counts["leaked_bytes"] == counts["leaked_pins"] == 0
+
+
+def test_the_plan_shows_the_placement(weir, weir_json):
+    plan = ("plan", ROUTED, *EMULATED, "--context", 200, "--chunk", 32, "--device-memory", "700K")
+    text = weir(*plan).stdout
+    assert "Emulated card: a ceiling of 700.0 KiB; it runs the head and all 2 layers" in text
+    assert re.search(r"Slots hold [\d.]+% of the experts, falling", text)
+    figures = weir_json(*plan)
+    device = figures["device"]
+    assert 0 < device["full_context"]["expert_bytes"] < figures["routed_bytes"]
+    assert device["resident_bytes"] + sum(device["full_context"].values()) == 700 << 10
+    assert figures["expected_decode_tok_s"] > 0
+
+
+def test_each_failed_allocation_is_reported_or_survived(weir, weir_json, counted):
+    expected, counts = counted(*greedy(2))
+    refused = 0
+    for nth in range(1, counts["allocations"] + 1):
+        failing = {"WEIR_EMULATED_FAIL_ALLOCATION": str(nth)}
+        done = weir(*greedy(2), *EMULATED, "--json", env=failing, status=(0, 1))
+        if done.returncode:
+            assert "the GPU is out of memory" in done.stderr
+            refused += 1
+        else:
+            assert json.loads(done.stdout)["ids"] == expected["ids"]
+    assert 0 < refused < counts["allocations"]
+
+
+@pytest.mark.parametrize("ceiling", ["64M", "700K"])
+def test_a_lost_card_gives_a_clean_error(weir, counted, ceiling):
+    run = (*greedy(5), "--context", 200, "--chunk", 32, "--device-memory", ceiling, "--no-cache")
+    launches = counted(*run)[1]["launches"]
+    for nth in (1, launches // 3, launches // 2, launches * 3 // 4):
+        failing = {"WEIR_EMULATED_FAIL_LAUNCH": str(nth)}
+        error = weir(*run, *EMULATED, env=failing, status=1).stderr
+        assert re.search(r"the GPU \(Emulated card\) failed: .*--device cpu", error)
+
+
+def test_the_check_notices_a_card_that_rounds_wrongly(weir_json):
+    check = ("check", ROUTED, "abc def ghi", *EMULATED)
+    arms = {arm["name"]: arm for arm in weir_json(*check)["arms"]}
+    assert arms["experts-moving"]["differing_logits"] == 0
+    arms = weir_json(*check, env={"WEIR_EMULATED_MISROUND": ".cu"}, status=1)["arms"]
+    assert {"one-thread", "half-the-layers"} <= {
+        arm["name"] for arm in arms if arm.get("differing_logits")
+    }
