@@ -8,9 +8,10 @@ enum {
     CONTEXT = 16384,
     PAGES = CONTEXT / NUMERICS_PAGE,
     ROWS = 2048,
-    LAYERS = 4,      /* whose pages together outgrow the card's cache */
-    FMA_LANES = 128, /* of a processor, on all but the sm_75 and sm_80 cards, which have 64 */
+    LAYERS = 4, /* whose pages together outgrow the card's cache */
 };
+
+static const double H100_FMA_RATE = 132 * 128 * 1.98e9;
 
 typedef struct {
     backend_heads heads;
@@ -63,7 +64,7 @@ static double time_ops(twin *pair, workload work, bool stores, bool attends)
     return twin_time(pair, queue_layer, &work, work.n_rows <= 4 ? 48 * LAYERS : LAYERS);
 }
 
-static void time_rows(twin *pair, workload work, size_t depth, size_t n_rows, double peak)
+static void time_rows(twin *pair, workload work, size_t depth, size_t n_rows)
 {
     twin_row *rows = twin_host(pair, n_rows * sizeof *rows);
     for (size_t i = 0; i < n_rows; i++)
@@ -81,18 +82,16 @@ static void time_rows(twin *pair, workload work, size_t depth, size_t n_rows, do
         (depth + n_rows) * 2 * work.heads.n_kv_heads * work.heads.head_dim * sizeof(uint16_t);
     printf("%5zu %6zu %9.1f %9.1f %9.1f %7.0f %7.2f %6.1f%%\n", n_rows, depth, 1e6 * storing,
            1e6 * attending, 1e6 * both, 1e-9 * (double)bytes / attending, 1e-12 * fmas / attending,
-           100 * fmas / attending / peak);
+           100 * fmas / attending / H100_FMA_RATE);
 }
 
-/* The peak is an H100's, unless the arguments give a card's processors and its clock in GHz. */
+/* Two arguments, rows and a depth, replace the usual cases. */
 int main(int argc, char **argv)
 {
     if (!twin_is_real()) {
         puts("WEIR_TEST_DEVICE must name a real device");
         return 0;
     }
-    const double peak =
-        FMA_LANES * 1e9 * (argc > 2 ? strtod(argv[1], NULL) * strtod(argv[2], NULL) : 132 * 1.98);
     const backend_heads shapes[] = {{32, 4, 128, 0}, {16, 2, 256, 0}};
     const size_t cases[][2] = {{1, 64},     {1, 500},     {1, 1000},  {1, 2000},
                                {1, 4000},   {1, 8000},    {1, 16000}, {4, 16000},
@@ -107,9 +106,13 @@ int main(int argc, char **argv)
         const workload work = make_workload(pair, heads);
         printf("attention: %zu heads of %zu, %zu KV heads\n", heads.n_heads, heads.head_dim,
                heads.n_kv_heads);
-        puts(" rows  depth  store us attend us   both us    GB/s  TFMA/s of peak");
-        for (size_t j = 0; j < COUNT_OF(cases); j++)
-            time_rows(pair, work, cases[j][1], cases[j][0], peak);
+        puts(" rows  depth  store us attend us   both us    GB/s  TFMA/s of H100");
+        if (argc > 2) {
+            const size_t n_rows = size_min(strtoul(argv[1], NULL, 10), ROWS);
+            time_rows(pair, work, size_min(strtoul(argv[2], NULL, 10), CONTEXT - n_rows), n_rows);
+        }
+        for (size_t j = 0; argc <= 2 && j < COUNT_OF(cases); j++)
+            time_rows(pair, work, cases[j][1], cases[j][0]);
         twin_close(pair);
     }
     return 0;
