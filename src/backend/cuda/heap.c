@@ -1,6 +1,7 @@
 #include "backend/cuda/heap.h"
 
 #include "backend/cuda/queue.h"
+#include "base/poison.h"
 
 #define SLAB_BYTES (16 * MIB)
 enum { SLAB_BUFFERS = 64 };
@@ -68,6 +69,7 @@ static slab *add_slab(card_heap *heap, size_t buffer_bytes, size_t n_alike)
     if (!start)
         return NULL;
     zero_now(heap, start, bytes);
+    ASAN_POISON_MEMORY_REGION(start, bytes); /* only the emulation is built with it */
     heap->used += bytes;
     slabs[heap->n_slabs] = (slab){start, bytes, buffer_bytes,
                                   .capacity = size_min(SLAB_BUFFERS, bytes / buffer_bytes)};
@@ -94,8 +96,10 @@ void *heap_allocate(card_heap *heap, size_t bytes)
     const int index = __builtin_ctzll(~home->taken);
     uint8_t *buffer = home->start + index * buffer_bytes;
     home->taken |= UINT64_C(1) << index;
+    const size_t readable = size_round_up(bytes, 16);
+    ASAN_UNPOISON_MEMORY_REGION(buffer, readable);
     if (home->stale >> index & 1)
-        zero_now(heap, buffer, buffer_bytes);
+        zero_now(heap, buffer, readable);
     return buffer;
 }
 
@@ -109,6 +113,7 @@ void heap_release(card_heap *heap, void *buffer)
         const uint64_t bit = UINT64_C(1) << offset / home->buffer_bytes;
         home->taken &= ~bit;
         home->stale |= bit;
+        ASAN_POISON_MEMORY_REGION(buffer, home->buffer_bytes);
         if (!home->taken) {
             driver_free(heap->card->driver, home->start);
             heap->used -= home->charged;

@@ -5,12 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
-#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
-#endif
+#include "base/poison.h"
 
 #define CHUNK_BYTES (63 * KIB) /* leaves room for the headers in a whole number of pages */
 
