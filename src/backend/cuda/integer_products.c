@@ -43,14 +43,19 @@ static void share_out_blocks(uint32_t *first_block, const product *p, size_t row
     }
 }
 
+static size_t quad_bytes(const product *p, size_t matrix)
+{
+    return (size_t)p->matrices[matrix].row_bytes * QUAD_COLUMNS / p->columns;
+}
+
 /* Room for n_quads of any matrix's row, at any skew. An odd multiple of 16 bytes keeps the same
  * place in 8 rows in different banks. */
 static uint32_t staged_pitch(const product *p, size_t n_quads)
 {
     size_t longest = 0;
     for (size_t m = 0; m < p->n_matrices; m++)
-        longest = size_max(longest, p->matrices[m].row_bytes);
-    return (uint32_t)size_round_up(longest * n_quads * QUAD_COLUMNS / p->columns + 15, 16) | 16;
+        longest = size_max(longest, quad_bytes(p, m));
+    return (uint32_t)size_round_up(longest * n_quads + 15, 16) | 16;
 }
 
 /* ---- Few entries ---- */
@@ -64,7 +69,7 @@ bool card_has_few_entries(const product *p)
  * as long for one row as for many, keep up with memory. A step is whole stored blocks. */
 static void shape_step(few_arguments *args, size_t n_threads)
 {
-    const size_t n_quads = count_quads(&args->p);
+    const size_t n_quads = args->n_quads;
     const size_t widest = size_max(args->p.part_entries, 8 * n_quads <= n_threads ? n_quads : 16);
     args->row_shift = 32 * widest <= n_threads ? 5 : 16 * widest <= n_threads ? 4 : 3;
     const size_t n_steps = size_divide_up(n_quads, n_threads >> args->row_shift);
@@ -81,7 +86,7 @@ static size_t lay_out_few(few_arguments *args)
     for (size_t m = 0; m < p->n_matrices; m++)
         traits |= p->matrices[m].traits;
     const uint32_t terms = (args->step_quads << args->row_shift) * QUAD_GROUPS * sizeof(float);
-    args->inputs_at = (args->n_stages << args->row_shift) * args->pitch;
+    args->inputs_at = FEW_TABLE_BYTES + (args->n_stages << args->row_shift) * args->pitch;
     args->scales_at = args->inputs_at + p->part_entries * args->held_quads * sizeof(input_quad);
     args->offsets_at = args->scales_at + terms;
     args->dots_at = args->offsets_at + (traits & (TRAIT_OFFSET | TRAIT_MINIMUMS) ? terms : 0);
@@ -100,7 +105,7 @@ static size_t fit_one_stage(const cuda_card *card, few_arguments *args)
     args->n_stages = 1;
     for (size_t n_threads = FEW_THREADS;; n_threads /= 2) {
         shape_step(args, n_threads);
-        args->held_quads = (uint32_t)count_quads(&args->p);
+        args->held_quads = args->n_quads;
         if (lay_out_few(args) > shared_bytes_among(card, 2))
             args->held_quads = args->step_quads;
         if (lay_out_few(args) <= card->facts.shared_bytes)
@@ -110,7 +115,9 @@ static size_t fit_one_stage(const cuda_card *card, few_arguments *args)
 
 static void multiply_few(cuda_card *card, const product *p, bool settled)
 {
-    few_arguments args = {.p = *p, .settled = settled};
+    few_arguments args = {.p = *p, .n_quads = (uint32_t)count_quads(p), .settled = settled};
+    for (size_t m = 0; m < p->n_matrices; m++)
+        args.quad_bytes[m] = (uint32_t)quad_bytes(p, m);
     const size_t least_bytes = fit_one_stage(card, &args);
     size_t n_resident = FEW_BLOCKS_PER_PROCESSOR;
     while (least_bytes > shared_bytes_among(card, n_resident))
@@ -124,9 +131,10 @@ static void multiply_few(cuda_card *card, const product *p, bool settled)
     args.n_stages = (uint32_t)size_min(size_min(n_steps, n_fitting), FEW_MAX_STAGES);
     share_out_blocks(args.first_block, p, args.row_shift, block_tiles);
 
-    size_t n_threads = WARP_THREADS;
-    while (n_threads < size_max(args.step_quads, p->part_entries) << args.row_shift)
-        n_threads *= 2;
+    while (1u << args.sharing_shift < size_max(args.step_quads, p->part_entries) ||
+           1u << (args.sharing_shift + args.row_shift) < WARP_THREADS)
+        args.sharing_shift++;
+    const size_t n_threads = (size_t)1 << (args.sharing_shift + args.row_shift);
     const card_shape shape = {
         {args.first_block[PRODUCT_MAX_MATRICES], p->n_parts}, n_threads, lay_out_few(&args)};
     card_launch(card, kernel_integer_few(), shape, args);

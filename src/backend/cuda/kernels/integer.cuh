@@ -98,16 +98,23 @@ DEVICE uint32_t skew_of(const uint8_t *bytes)
 DEVICE void stage_bytes(uint8_t *to, const uint8_t *from, uint32_t n_bytes, uint32_t thread,
                         uint32_t n_sharing)
 {
+    constexpr uint32_t AT_ONCE = 4;
     const uint32_t skew = skew_of(from);
-#pragma unroll 2
-    for (uint32_t at = 16 * thread; at < skew + n_bytes; at += 16 * n_sharing)
-        copy_async(to + at, from - skew + at);
+    const uint32_t stride = 16 * n_sharing;
+    from += (int)(16 * thread - skew), to += 16 * thread;
+#pragma unroll 1
+    for (int left = (int)(skew + n_bytes - 16 * thread); left > 0;
+         left -= (int)(AT_ONCE * stride)) {
+#pragma unroll
+        for (uint32_t i = 0; i < AT_ONCE; i++, from += stride, to += stride)
+            if (left > (int)(i * stride))
+                copy_async(to, from);
+    }
 }
 
 /* For a group past the row's end, the last one's. */
-DEVICE float plane_scale(const product &p, const product_part &part, tile_row at, uint32_t group)
+DEVICE float plane_scale(const product &p, uint32_t matrix, const uint8_t *scales, uint32_t group)
 {
-    const product_matrix &m = p.matrices[at.matrix];
     const uint32_t column = min(group * NUMERICS_BLOCK, p.columns - 1);
-    return load_float(row_scales(m, part, at.row) + column / m.scale_columns * sizeof(float));
+    return load_float(scales + column / p.matrices[matrix].scale_columns * sizeof(float));
 }

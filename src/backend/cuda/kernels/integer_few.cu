@@ -3,12 +3,18 @@
 #include "backend/cuda/kernels/integer.cuh"
 #include "backend/cuda/kernels/unpack.cuh"
 
-/* What stays the same for a block. */
+/* What stays the same for a block. A copy in shared memory spares registers. */
 struct few_block {
     product_part part;
     uint32_t matrix, n_tiles, tile_stride;
-    uint32_t n_quads, quad_bytes; /* of a row */
+    uint32_t format, traits, quad_bytes;
 };
+
+struct few_tables {
+    few_block block;
+    uint8_t skews[FEW_MAX_STAGES][WARP]; /* of each staged row */
+};
+static_assert(sizeof(few_tables) == FEW_TABLE_BYTES);
 
 struct few_step {
     uint32_t tile, first_quad;
@@ -22,20 +28,24 @@ template <typename T> DEVICE T *shared_at(uint32_t offset)
 DEVICE few_step next_step(const few_arguments &args, const few_block &block, few_step step)
 {
     const uint32_t quad = step.first_quad + args.step_quads;
-    return quad < block.n_quads ? few_step{step.tile, quad}
-                                : few_step{step.tile + block.tile_stride, 0};
+    return quad < args.n_quads ? few_step{step.tile, quad}
+                               : few_step{step.tile + block.tile_stride, 0};
 }
 
-DEVICE const uint8_t *step_weights(const product &p, const few_block &block, few_step step,
-                                   tile_row at)
+DEVICE few_tables &tables()
 {
-    return row_weights(p.matrices[at.matrix], block.part, at.row) +
-           step.first_quad * block.quad_bytes;
+    return *shared_at<few_tables>(0);
+}
+
+/* The row whose dot products, or whose chain, this thread takes. */
+DEVICE uint32_t own_row(const few_arguments &args)
+{
+    return threadIdx.x & ((1u << args.row_shift) - 1);
 }
 
 DEVICE uint8_t *staged_row(const few_arguments &args, uint32_t stage, uint32_t row)
 {
-    return shared_at<uint8_t>(((stage << args.row_shift) + row) * args.pitch);
+    return shared_at<uint8_t>(FEW_TABLE_BYTES + ((stage << args.row_shift) + row) * args.pitch);
 }
 
 /* Commits a group even past the last step, so that groups and steps stay in line. */
@@ -43,14 +53,17 @@ DEVICE void fetch_step(const few_arguments &args, const few_block &block, few_st
                        uint32_t stage)
 {
     if (step.tile < block.n_tiles) {
-        const uint32_t n_sharing = blockDim.x >> args.row_shift;
-        const uint32_t row = threadIdx.x >> (__ffs((int)n_sharing) - 1);
+        const uint32_t row = threadIdx.x >> args.sharing_shift,
+                       n_sharing = 1u << args.sharing_shift;
         const tile_row at = find_tile_row(args.p, block.matrix, step.tile, args.row_shift, row);
-        const uint32_t left =
-            args.p.matrices[block.matrix].row_bytes - step.first_quad * block.quad_bytes;
-        stage_bytes(staged_row(args, stage, row), step_weights(args.p, block, step, at),
-                    min(left, args.step_quads * block.quad_bytes), threadIdx.x & (n_sharing - 1),
-                    n_sharing);
+        const product_matrix &m = args.p.matrices[at.matrix];
+        const uint32_t first = step.first_quad * block.quad_bytes;
+        const uint8_t *from = row_weights(m, block.part, at.row) + first;
+        stage_bytes(staged_row(args, stage, row), from,
+                    min(m.row_bytes - first, args.step_quads * block.quad_bytes),
+                    threadIdx.x & (n_sharing - 1), n_sharing);
+        if ((threadIdx.x & (n_sharing - 1)) == 0)
+            tables().skews[stage][row] = (uint8_t)skew_of(from);
     }
     commit_copies();
 }
@@ -126,56 +139,75 @@ DEVICE float sum_under_minimums(const weight_group &w, uint4 low, uint4 high)
     return (float)dot_sixteen(second, high, dot_sixteen(first, low, 0));
 }
 
-template <typename KIND>
-DEVICE void leave_terms(const few_arguments &args, const weight_group (&w)[QUAD_GROUPS],
+DEVICE void store_terms(uint32_t offset, uint32_t place, uint32_t first, const float (&terms)[2])
+{
+    shared_at<float2>(offset)[2 * place + first / 2] = make_float2(terms[0], terms[1]);
+}
+
+DEVICE void store_terms(uint32_t offset, uint32_t place, uint32_t, const float (&terms)[4])
+{
+    shared_at<float4>(offset)[place] = make_float4(terms[0], terms[1], terms[2], terms[3]);
+}
+
+/* Of N groups of a quad, from `first` on. */
+template <typename KIND, int N>
+DEVICE void leave_terms(const few_arguments &args, const weight_group (&w)[N], uint32_t first,
                         const input_quad *x, uint32_t n_inputs)
 {
     uint32_t place = threadIdx.x;
-    shared_at<float4>(args.scales_at)[place] =
-        make_float4(w[0].scale, w[1].scale, w[2].scale, w[3].scale);
+    float scales[N], offsets[N];
+#pragma unroll
+    for (int g = 0; g < N; g++)
+        scales[g] = w[g].scale, offsets[g] = w[g].offset;
+    store_terms(args.scales_at, place, first, scales);
     if (KIND::has_offset || KIND::has_minimums)
-        shared_at<float4>(args.offsets_at)[place] =
-            make_float4(w[0].offset, w[1].offset, w[2].offset, w[3].offset);
+        store_terms(args.offsets_at, place, first, offsets);
 #pragma unroll 1
     for (uint32_t input = 0; input < n_inputs; input++) {
-        float dots[QUAD_GROUPS], unders[QUAD_GROUPS];
+        float dots[N], unders[N];
 #pragma unroll
-        for (int g = 0; g < QUAD_GROUPS; g++) {
-            const uint4 low = ((const uint4 *)x->values)[2 * g];
-            const uint4 high = ((const uint4 *)x->values)[2 * g + 1];
-            dots[g] = dot_group<KIND>(w[g], low, high);
-            unders[g] = KIND::has_minimums ? sum_under_minimums(w[g], low, high) : 0;
+        for (int g = 0; g < N; g++) {
+            const uint4 *halves = (const uint4 *)x->values + 2 * (first + g);
+            dots[g] = dot_group<KIND>(w[g], halves[0], halves[1]);
+            unders[g] = KIND::has_minimums ? sum_under_minimums(w[g], halves[0], halves[1]) : 0;
         }
-        shared_at<float4>(args.dots_at)[place] = make_float4(dots[0], dots[1], dots[2], dots[3]);
+        store_terms(args.dots_at, place, first, dots);
         if (KIND::has_minimums)
-            shared_at<float4>(args.unders_at)[place] =
-                make_float4(unders[0], unders[1], unders[2], unders[3]);
+            store_terms(args.unders_at, place, first, unders);
         x += args.held_quads;
         place += args.step_quads << args.row_shift;
     }
 }
 
-/* Groups past the row's end give terms that nothing reads. */
+/* Groups past the row's end give terms that nothing reads. Quads count from the row's start, not
+ * the step's, or the compiler would keep every format's offsets in registers between steps. */
 DEVICE void take_dots(const few_arguments &args, const few_block &block, few_step step,
-                      uint32_t stage, tile_row at)
+                      uint32_t stage)
 {
     const product &p = args.p;
-    const uint32_t quad = threadIdx.x >> args.row_shift;
-    if (quad >= min(args.step_quads, block.n_quads - step.first_quad))
+    const uint32_t own = threadIdx.x >> args.row_shift, quad = step.first_quad + own;
+    if (own >= args.step_quads || quad >= args.n_quads)
         return;
-    const uint8_t *row = staged_row(args, stage, threadIdx.x - (quad << args.row_shift)) +
-                         skew_of(step_weights(p, block, step, at));
-    with_integer_format(p.matrices[block.matrix].format, [&](auto kind) {
+    const uint8_t *row = staged_row(args, stage, own_row(args)) +
+                         tables().skews[stage][own_row(args)] - step.first_quad * block.quad_bytes;
+    with_integer_format(block.format, [&](auto kind) {
         using KIND = decltype(kind);
-        weight_group w[QUAD_GROUPS];
-        unpack_groups<KIND::id>(w, row, quad, 0, p.codebooks);
-        if (KIND::has_scale_plane) {
+        /* A whole quad at once pays where its groups share bytes, if the registers allow it. */
+        constexpr int N = KIND::id == FORMAT_Q4_K || KIND::id == FORMAT_Q6_K ? QUAD_GROUPS : 2;
+#pragma unroll 1
+        for (uint32_t first = 0; first < QUAD_GROUPS; first += N) {
+            weight_group w[N];
+            unpack_groups<KIND::id>(w, row, quad, first & 2, p.codebooks);
+            if (KIND::has_scale_plane) {
+                const tile_row at =
+                    find_tile_row(p, block.matrix, step.tile, args.row_shift, own_row(args));
+                const uint8_t *scales = row_scales(p.matrices[at.matrix], block.part, at.row);
 #pragma unroll
-            for (int g = 0; g < QUAD_GROUPS; g++)
-                w[g].scale =
-                    plane_scale(p, block.part, at, (step.first_quad + quad) * QUAD_GROUPS + g);
+                for (int g = 0; g < N; g++)
+                    w[g].scale = plane_scale(p, at.matrix, scales, quad * QUAD_GROUPS + first + g);
+            }
+            leave_terms<KIND>(args, w, first, step_inputs(args, step) + own, block.part.count);
         }
-        leave_terms<KIND>(args, w, step_inputs(args, step) + quad, block.part.count);
     });
 }
 
@@ -218,7 +250,7 @@ DEVICE float continue_chain(const few_arguments &args, few_step step, float sum)
                                   args.p.columns / NUMERICS_BLOCK - step.first_quad * QUAD_GROUPS);
     const uint32_t first = input * args.step_quads * n_rows;
     const input_quad *x = step_inputs(args, step) + input * args.held_quads;
-    uint32_t own = threadIdx.x & (n_rows - 1);
+    uint32_t own = own_row(args);
 #pragma unroll 4
     for (uint32_t quad = 0; quad < n_groups / QUAD_GROUPS; quad++, own += n_rows, x++)
         sum = add_quad<TRAIT>(args, sum, own, first + own, *x, QUAD_GROUPS);
@@ -228,9 +260,10 @@ DEVICE float continue_chain(const few_arguments &args, few_step step, float sum)
 }
 
 /* The whole warp calls it. */
-DEVICE void finish_tile(const few_arguments &args, const few_block &block, tile_row at, float sum)
+DEVICE void finish_tile(const few_arguments &args, const few_block &block, uint32_t tile, float sum)
 {
     const product &p = args.p;
+    const tile_row at = find_tile_row(p, block.matrix, tile, args.row_shift, own_row(args));
     const uint32_t input = threadIdx.x >> args.row_shift;
     float value = add_bias(p.matrices[at.matrix], block.part, at.row, sum);
     if (p.emit == EMIT_PAIRED)
@@ -248,55 +281,58 @@ DEVICE few_block find_block(const few_arguments &args)
             matrix,
             ((p.matrices[matrix].rows - 1) >> shift) + 1,
             args.first_block[matrix + 1] - args.first_block[matrix],
-            count_quads(p.columns),
-            p.matrices[matrix].row_bytes * QUAD_GROUPS / (p.columns / NUMERICS_BLOCK)};
+            p.matrices[matrix].format,
+            p.matrices[matrix].traits,
+            args.quad_bytes[matrix]};
 }
 
-static __global__ void __launch_bounds__(FEW_THREADS, 2) integer_few(const few_arguments args)
+static __global__ void __launch_bounds__(FEW_THREADS, 3) integer_few(const few_arguments args)
 {
     const product &p = args.p;
     const bool starts_early = has_fixed_weights(p) || args.settled;
     if (!starts_early)
         follow_earlier_kernels();
-    const few_block block = find_block(args);
-    few_step step = {blockIdx.x - args.first_block[block.matrix], 0}, ahead = step;
+    const few_block found = find_block(args);
+    few_step step = {blockIdx.x - args.first_block[found.matrix], 0}, ahead = step;
 #pragma unroll 1
-    for (uint32_t stage = 0; block.part.count && stage < args.n_stages; stage++) {
-        fetch_step(args, block, ahead, stage);
-        ahead = next_step(args, block, ahead);
+    for (uint32_t stage = 0; found.part.count && stage < args.n_stages; stage++) {
+        fetch_step(args, found, ahead, stage);
+        ahead = next_step(args, found, ahead);
     }
+    few_block &block = tables().block;
+    if (threadIdx.x == 0)
+        block = found;
+    __syncthreads();
     if (starts_early)
         follow_earlier_kernels();
-    if (!block.part.count)
+    if (!found.part.count)
         return;
 
-    const uint32_t n_chains = block.part.count << args.row_shift;
-    const uint32_t traits = p.matrices[block.matrix].traits;
-    bool holds_inputs = false;
+    const bool holds_inputs = args.held_quads == args.n_quads;
+    bool is_first = true;
     float sum = 0;
-    for (uint32_t stage = 0; step.tile < block.n_tiles;) {
-        if (!holds_inputs)
+    for (uint32_t stage = 0; step.tile < block.n_tiles; is_first = false) {
+        if (is_first || !holds_inputs)
             quantise_inputs(args, block, step.first_quad);
-        holds_inputs = args.held_quads == block.n_quads;
-        const tile_row at = find_tile_row(p, block.matrix, step.tile, args.row_shift,
-                                          threadIdx.x & ((1u << args.row_shift) - 1));
         await_oldest_stage(args.n_stages);
         __syncthreads();
-        take_dots(args, block, step, stage, at);
+        take_dots(args, block, step, stage);
         __syncthreads();
         fetch_step(args, block, ahead, stage);
         ahead = next_step(args, block, ahead);
         stage = stage + 1 == args.n_stages ? 0 : stage + 1;
 
+        const few_step next = next_step(args, block, step);
+        const uint32_t n_chains = block.part.count << args.row_shift;
         if (threadIdx.x < n_chains)
-            sum = traits & TRAIT_OFFSET     ? continue_chain<TRAIT_OFFSET>(args, step, sum)
-                  : traits & TRAIT_MINIMUMS ? continue_chain<TRAIT_MINIMUMS>(args, step, sum)
-                                            : continue_chain<0>(args, step, sum);
-        step = next_step(args, block, step);
-        if (step.first_quad == 0 && threadIdx.x / WARP * WARP < n_chains) {
-            finish_tile(args, block, at, sum);
+            sum = block.traits & TRAIT_OFFSET     ? continue_chain<TRAIT_OFFSET>(args, step, sum)
+                  : block.traits & TRAIT_MINIMUMS ? continue_chain<TRAIT_MINIMUMS>(args, step, sum)
+                                                  : continue_chain<0>(args, step, sum);
+        if (next.first_quad == 0 && threadIdx.x / WARP * WARP < n_chains) {
+            finish_tile(args, block, step.tile, sum);
             sum = 0;
         }
+        step = next;
         if (!holds_inputs)
             __syncthreads();
     }

@@ -7,19 +7,26 @@
 
 #include "backend/cuda/kernels/inputs.h"
 
-enum { FEW_THREADS = 256, FEW_MAX_ENTRIES = 8, FEW_MAX_STAGES = 4 };
+enum {
+    FEW_THREADS = 256,
+    FEW_MAX_ENTRIES = 8,
+    FEW_MAX_STAGES = 4,
+    FEW_TABLE_BYTES = 48 + 32 * FEW_MAX_STAGES
+};
 
 ARGUMENTS_BEGIN
 
 typedef struct {
     product p;
     uint32_t first_block[PRODUCT_MAX_MATRICES + 1];
-    uint32_t row_shift; /* a tile has 2^row_shift rows, at most a warp's */
-    uint32_t step_quads;
+    uint32_t quad_bytes[PRODUCT_MAX_MATRICES];
+    uint32_t row_shift;     /* a tile has 2^row_shift rows, at most a warp's */
+    uint32_t sharing_shift; /* 2^sharing_shift threads copy each */
+    uint32_t n_quads, step_quads;
     uint32_t held_quads; /* of each input: all of them, or a step's */
     uint32_t n_stages;
     uint32_t pitch; /* of a stage's rows: an odd multiple of 16 bytes */
-    /* Where things start in shared memory, after the stages. */
+    /* Where things start in shared memory, after a table and the stages. */
     uint32_t inputs_at;             /* input_quad [entry][held_quads] */
     uint32_t scales_at, offsets_at; /* float4 [step_quads][row] */
     uint32_t dots_at, unders_at;    /* float4 [entry][step_quads][row] */

@@ -1,170 +1,46 @@
 #include "backend/cuda/kernels/integer_many.h"
 
-#include "backend/cuda/kernels/integer.cuh"
-#include "backend/cuda/kernels/unpack.cuh"
+#include "backend/cuda/kernels/integer_tile.cuh"
 
 /* A warp's share is up to 4 pieces of 16 inputs, by 4 strips of 8 rows. */
 enum { PIECE = 16, STRIP = 8, PIECES = MANY_ENTRIES / PIECE / 2, STRIPS = WARP / STRIP };
 
 typedef float warp_sums[PIECES][STRIPS][4];
 
-struct many_entry {
-    uint32_t entry;
-    uint32_t first_quad; /* of its input */
-    uint32_t sum_row;
-    float weight;
-};
-static_assert(sizeof(many_entry) * MANY_ENTRIES == MANY_TABLE_BYTES);
-
-/* What stays the same for a block. */
-struct many_block {
-    product_part part;
-    uint32_t matrix, tile, n_rows, n_entries;
-};
-
-/* ---- Shared memory ---- */
-
-DEVICE many_entry *entry_table()
-{
-    return (many_entry *)dynamic_shared();
-}
-
-DEVICE uint8_t *staged_input(uint32_t input)
-{
-    return dynamic_shared() + MANY_TABLE_BYTES + input * MANY_INPUT_PITCH;
-}
-
-DEVICE uint8_t *unpacked_values(uint32_t row)
-{
-    return staged_input(MANY_ENTRIES) + row * MANY_WEIGHT_PITCH;
-}
-
-/* Each row's scale and offset. */
-DEVICE float2 *unpacked_factors(const many_block &block, uint32_t group)
-{
-    return (float2 *)unpacked_values(block.n_rows) + group * block.n_rows;
-}
-
-/* For each half of each row, its multiplier, or its minimum in every byte. */
-DEVICE int2 *unpacked_halves(const many_block &block, uint32_t group)
-{
-    return (int2 *)unpacked_factors(block, QUAD_GROUPS + group);
-}
-
-DEVICE uint8_t *staged_row(const many_arguments &args, const many_block &block, uint32_t row)
-{
-    return (uint8_t *)unpacked_halves(block, QUAD_GROUPS) + row * args.pitch;
-}
-
-DEVICE float *results_of(const many_block &block, uint32_t input)
-{
-    return (float *)staged_input(0) + input * (block.n_rows + MANY_RESULT_PADDING);
-}
-
-/* ---- Loading ---- */
-
-DEVICE void list_entries(const product &p, const many_block &block)
-{
-    for (uint32_t i = threadIdx.x; i < block.n_entries; i += blockDim.x) {
-        const uint32_t entry = part_entry(p, block.part, blockIdx.z * MANY_ENTRIES + i);
-        const bool sums = p.emit == EMIT_SUMS;
-        entry_table()[i] = {entry, entry / p.entries_per_input * count_quads(p.columns),
-                            sums ? entry / p.n_chosen : 0, sums ? p.choices[entry].weight : 0};
-    }
-}
-
-DEVICE void fetch_inputs(const many_arguments &args, const many_block &block, uint32_t quad)
-{
-    constexpr uint32_t N_PIECES = sizeof(input_quad) / 16;
-#pragma unroll 5
-    for (uint32_t i = threadIdx.x; i < block.n_entries * N_PIECES; i += blockDim.x) {
-        const uint32_t input = i / N_PIECES, at = (i - input * N_PIECES) * 16;
-        copy_async(staged_input(input) + at,
-                   (const uint8_t *)(args.inputs + (entry_table()[input].first_quad + quad)) + at);
-    }
-    commit_copies();
-}
-
-DEVICE uint32_t staged_bytes(const product &p, const many_block &block)
-{
-    return p.matrices[block.matrix].row_bytes * (MANY_STAGED_QUADS * QUAD_GROUPS) /
-           (p.columns / NUMERICS_BLOCK);
-}
-
-/* n_bytes of every row, from `first` on. */
-DEVICE void fetch_weights(const many_arguments &args, const many_block &block, uint32_t first,
-                          uint32_t n_bytes)
-{
-    constexpr uint32_t N_SHARING = 4;
-    const product &p = args.p;
-    n_bytes = min(n_bytes, p.matrices[block.matrix].row_bytes - first);
-#pragma unroll 1
-    for (uint32_t row = threadIdx.x / N_SHARING; row < block.n_rows;
-         row += blockDim.x / N_SHARING) {
-        const tile_row at = find_tile_row(p, block.matrix, block.tile, args.row_shift, row);
-        stage_bytes(staged_row(args, block, row),
-                    row_weights(p.matrices[at.matrix], block.part, at.row) + first, n_bytes,
-                    threadIdx.x % N_SHARING, N_SHARING);
-    }
-    commit_copies();
-}
-
-/* With minimums, values times multipliers fit a byte. */
-template <typename KIND>
-DEVICE void store_group(const many_block &block, uint32_t row, uint32_t group,
-                        const weight_group &w)
-{
-    uint4 *values = (uint4 *)(unpacked_values(row) + group * NUMERICS_BLOCK);
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const uint32_t *v = w.values + 4 * half;
-        const uint32_t by = KIND::has_minimums ? (uint32_t)w.multiplier[half] : 1;
-        values[half] = make_uint4(v[0] * by, v[1] * by, v[2] * by, v[3] * by);
-    }
-    unpacked_factors(block, group)[row] = make_float2(w.scale, w.offset);
-    if (KIND::has_minimums)
-        unpacked_halves(block, group)[row] =
-            make_int2(w.minimum[0] * (int)EACH_BYTE, w.minimum[1] * (int)EACH_BYTE);
-    else if (KIND::has_multipliers)
-        unpacked_halves(block, group)[row] = make_int2(w.multiplier[0], w.multiplier[1]);
-}
-
-/* A thread takes two groups. Returns the format's flags. */
-DEVICE int unpack_quad(const many_arguments &args, const many_block &block, uint32_t quad,
-                       uint32_t first_byte)
-{
-    const product &p = args.p;
-    const uint32_t row = threadIdx.x & (block.n_rows - 1), first = row == threadIdx.x ? 0 : 2;
-    const tile_row at = find_tile_row(p, block.matrix, block.tile, args.row_shift, row);
-    const uint8_t *stored =
-        staged_row(args, block, row) +
-        skew_of(row_weights(p.matrices[at.matrix], block.part, at.row) + first_byte);
-    int flags = 0;
-    with_integer_format(p.matrices[block.matrix].format, [&](auto kind) {
-        using KIND = decltype(kind);
-        weight_group w[2];
-        unpack_groups<KIND::id>(w, stored, quad % MANY_STAGED_QUADS, first, p.codebooks);
-#pragma unroll
-        for (int i = 0; i < 2; i++) {
-            if (KIND::has_scale_plane)
-                w[i].scale = plane_scale(p, block.part, at, quad * QUAD_GROUPS + first + i);
-            store_group<KIND>(block, row, first + i, w[i]);
-        }
-        flags = KIND::flags;
-    });
-    return flags;
-}
-
 /* ---- Multiplying ---- */
 
-DEVICE uint32_t warp_first_row(const many_block &block)
+DEVICE uint32_t warp_first_row()
 {
-    return threadIdx.x & (block.n_rows - WARP);
+    return threadIdx.x & (tables().n_rows - WARP);
 }
 
-DEVICE uint32_t warp_first_input(const many_block &block)
+DEVICE uint32_t warp_first_input()
 {
-    return threadIdx.x < block.n_rows ? 0 : PIECE;
+    return threadIdx.x < tables().n_rows ? 0 : PIECE;
+}
+
+/* Where a lane reads a group, for the first piece and the first strip. */
+struct lane_places {
+    const uint8_t *inputs, *weights;
+    const float2 *input_factors, *weight_factors;
+    const int2 *halves;
+};
+
+template <int FLAG> DEVICE lane_places find_places()
+{
+    const uint32_t lane = threadIdx.x % WARP, input = warp_first_input();
+    const unpacked_rows &rows = unpacked(warp_first_row());
+    return {staged_input(input + lane % PIECE) + lane / PIECE * 16,
+            rows.values[lane / 16 * STRIP + lane % STRIP] + lane / STRIP % 2 * 16,
+            (const float2 *)(staged_input(input + lane / 4) + QUAD_COLUMNS),
+            rows.factors[0] + lane % 4 * 2,
+            rows.halves[0] + (FLAG == WITH_MINIMUMS ? lane / 4 : lane % 4 * 2)};
+}
+
+DEVICE lane_places in_group(const lane_places &at, uint32_t group)
+{
+    return {at.inputs + group * NUMERICS_BLOCK, at.weights + group * NUMERICS_BLOCK,
+            at.input_factors + group, at.weight_factors + group * WARP, at.halves + group * WARP};
 }
 
 /* A sum that starts at the bits of 1.5 * 2^23, and moves by less than 2^22, is still a float. That
@@ -198,23 +74,18 @@ struct strip_pair {
     int4 halves[2];
 };
 
-template <int FLAG>
-DEVICE strip_pair load_strips(const many_block &block, uint32_t first_row, uint32_t group)
+template <int FLAG> DEVICE strip_pair load_strips(const lane_places &at, int first)
 {
-    const uint32_t lane = threadIdx.x % WARP;
     strip_pair w = {};
-    load_fragments(w.values, unpacked_values(first_row + lane / 16 * STRIP + lane % STRIP) +
-                                 group * NUMERICS_BLOCK + lane / STRIP % 2 * 16);
+    load_fragments(w.values, at.weights + first * STRIP * MANY_WEIGHT_PITCH);
 #pragma unroll
     for (int s = 0; s < 2; s++) {
-        const uint32_t row = first_row + s * STRIP;
-        w.factors[s] = *(const float4 *)(unpacked_factors(block, group) + row + lane % 4 * 2);
+        const int row = (first + s) * STRIP;
+        w.factors[s] = *(const float4 *)(at.weight_factors + row);
         if (FLAG == WITH_MULTIPLIERS)
-            w.halves[s] = *(const int4 *)(unpacked_halves(block, group) + row + lane % 4 * 2);
-        if (FLAG == WITH_MINIMUMS) {
-            const int2 minimums = unpacked_halves(block, group)[row + lane / 4];
-            w.halves[s] = make_int4(minimums.x, minimums.y, 0, 0);
-        }
+            w.halves[s] = *(const int4 *)(at.halves + row);
+        if (FLAG == WITH_MINIMUMS)
+            w.halves[s] = make_int4(at.halves[row].x, at.halves[row].y, 0, 0);
     }
     return w;
 }
@@ -243,32 +114,36 @@ DEVICE void add_strip(float (&sums)[4], const uint32_t (&a)[4], const float2 (&x
     }
 }
 
-/* Formats with more to hold for each row take their strips in two turns, to fit the registers. */
-template <int FLAG, int N_PIECES>
-DEVICE void add_groups(warp_sums &sums, const many_block &block, uint32_t n_groups)
+/* Inputs past the last give sums that nothing reads. The branch before each piece also keeps the
+ * compiler from starting all their products at once, for which there are no registers; and so
+ * formats with more to hold for each row take their strips in two turns. */
+template <int FLAG> DEVICE void add_quad(warp_sums &sums, uint32_t n_groups)
 {
     constexpr int AT_ONCE = FLAG == WITH_MULTIPLIERS || FLAG == WITH_MINIMUMS ? 2 : STRIPS;
-    const uint32_t lane = threadIdx.x % WARP;
+    constexpr int PITCH = MANY_INPUT_PITCH;
+    /* The shuffle tells the compiler that a warp's lanes stay together. */
+    const int n_left = __shfl_sync(ALL_LANES, (int)(tables().n_entries - warp_first_input()), 0);
+    if (n_left <= 0)
+        return;
+    const lane_places places = find_places<FLAG>();
 #pragma unroll 1
     for (uint32_t group = 0; group < n_groups; group++) {
+        const lane_places at = in_group(places, group);
 #pragma unroll
         for (int first = 0; first < STRIPS; first += AT_ONCE) {
             strip_pair w[AT_ONCE / 2];
 #pragma unroll
             for (int s = 0; s < AT_ONCE; s += 2)
-                w[s / 2] =
-                    load_strips<FLAG>(block, warp_first_row(block) + (first + s) * STRIP, group);
+                w[s / 2] = load_strips<FLAG>(at, first + s);
 #pragma unroll
-            for (int piece = 0; piece < N_PIECES; piece++) {
-                const uint32_t input = warp_first_input(block) + 2 * piece * PIECE;
+            for (int piece = 0; piece < PIECES; piece++) {
+                const int input = 2 * piece * PIECE;
+                if (input >= n_left)
+                    break;
                 uint32_t a[4];
-                load_fragments(a, staged_input(input + lane % PIECE) + group * NUMERICS_BLOCK +
-                                      lane / PIECE * 16);
-                float2 x[2];
-#pragma unroll
-                for (int i = 0; i < 2; i++)
-                    x[i] = ((const float2 *)(staged_input(input + lane / 4 + 8 * i) +
-                                             QUAD_COLUMNS))[group];
+                load_fragments(a, at.inputs + input * PITCH);
+                const float2 x[2] = {at.input_factors[input * PITCH / sizeof(float2)],
+                                     at.input_factors[(input + 8) * PITCH / sizeof(float2)]};
 #pragma unroll
                 for (int s = 0; s < AT_ONCE; s++)
                     add_strip<FLAG>(sums[piece][first + s], a, x, w[s / 2], s % 2);
@@ -277,142 +152,115 @@ DEVICE void add_groups(warp_sums &sums, const many_block &block, uint32_t n_grou
     }
 }
 
-/* Inputs past the last give sums that nothing reads. */
-template <int FLAG>
-DEVICE void add_quad(warp_sums &sums, const many_block &block, uint32_t n_groups)
-{
-    static_assert(PIECES == 4);
-    const uint32_t first = warp_first_input(block);
-    if (block.n_entries > first + 6 * PIECE)
-        add_groups<FLAG, 4>(sums, block, n_groups);
-    else if (block.n_entries > first + 4 * PIECE)
-        add_groups<FLAG, 3>(sums, block, n_groups);
-    else if (block.n_entries > first + 2 * PIECE)
-        add_groups<FLAG, 2>(sums, block, n_groups);
-    else if (block.n_entries > first)
-        add_groups<FLAG, 1>(sums, block, n_groups);
-}
-
 /* ---- Results ---- */
 
-DEVICE void leave_results(const warp_sums &sums, const many_block &block)
+DEVICE void leave_results(const warp_sums &sums)
 {
     const uint32_t lane = threadIdx.x % WARP;
+    const uint32_t input = warp_first_input() + lane / 4, row = warp_first_row() + lane % 4 * 2;
 #pragma unroll
     for (int piece = 0; piece < PIECES; piece++) {
 #pragma unroll
         for (int i = 0; i < 2; i++) {
-            float *row =
-                results_of(block, warp_first_input(block) + 2 * piece * PIECE + lane / 4 + 8 * i) +
-                warp_first_row(block) + lane % 4 * 2;
 #pragma unroll
             for (int s = 0; s < STRIPS; s++)
-                *(float2 *)(row + s * STRIP) =
+                *(float2 *)(results_of(input + 2 * piece * PIECE + 8 * i) + row + s * STRIP) =
                     make_float2(sums[piece][s][2 * i], sums[piece][s][2 * i + 1]);
         }
     }
 }
 
-/* `own` counts in the tile, and `row` in the matrix. */
-DEVICE float hidden_value(const product &p, const many_block &block, uint32_t input, uint32_t own,
-                          uint32_t row)
-{
-    const float *results = results_of(block, input) + own;
-    return swiglu(add_bias(p.matrices[0], block.part, row, results[0]),
-                  add_bias(p.matrices[1], block.part, row, results[block.n_rows / 2]));
-}
-
-/* A thread keeps to one row. */
-DEVICE void emit_results(const many_arguments &args, const many_block &block)
+/* A thread keeps to one row. Where there is no bias it adds -0, which changes nothing. */
+DEVICE void emit_results(const many_arguments &args)
 {
     const product &p = args.p;
-    const product_matrix &m = p.matrices[block.matrix];
-    const uint32_t shift = args.row_shift - (p.emit == EMIT_PAIRED);
+    const tile_tables &block = tables();
+    const product_matrix m = p.matrices[block.matrix];
+    const uint32_t shift = args.row_shift - (p.emit == EMIT_PAIRED), n_entries = block.n_entries;
     const uint32_t own = threadIdx.x & ((1u << shift) - 1), row = (block.tile << shift) + own;
     const uint32_t first = threadIdx.x >> shift, stride = blockDim.x >> shift;
     if (row >= m.rows)
         return;
+    const float bias = add_bias(m, block.part, row, -0.f);
     if (p.emit == EMIT_PAIRED) {
-        for (uint32_t i = first; i < block.n_entries; i += stride) {
-            const float value = hidden_value(p, block, i, own, row);
+        const float up_bias = add_bias(p.matrices[1], block.part, row, -0.f);
+#pragma unroll 2
+        for (uint32_t i = first; i < n_entries; i += stride) {
+            float *results = results_of(i) + own;
+            const float value = swiglu(results[0] + bias, results[1u << shift] + up_bias);
             if (args.hidden)
-                results_of(block, i)[own] = value;
+                results[0] = value;
             else
-                m.out[(size_t)entry_table()[i].entry * m.rows + row] = value;
+                m.out[(size_t)block.entries[i].entry * m.rows + row] = value;
         }
-        return;
-    }
-    const float bias = add_bias(m, block.part, row, -0.f); /* adding -0 changes nothing */
-    if (p.emit == EMIT_SUMS) {
+    } else if (p.emit == EMIT_SUMS) {
 #pragma unroll 4
-        for (uint32_t i = first; i < block.n_entries; i += stride)
-            add_fixed(p, p.sums + entry_table()[i].sum_row * NUMERICS_BLOCK, row,
-                      (results_of(block, i)[own] + bias) * entry_table()[i].weight);
-        return;
-    }
+        for (uint32_t i = first; i < n_entries; i += stride)
+            add_fixed(p, p.sums + block.entries[i].sum_row * NUMERICS_BLOCK, row,
+                      (results_of(i)[own] + bias) * block.entries[i].weight);
+    } else {
 #pragma unroll 4
-    for (uint32_t i = first; i < block.n_entries; i += stride)
-        emit_value(p, m, entry_table()[i].entry, row, results_of(block, i)[own] + bias);
+        for (uint32_t i = first; i < n_entries; i += stride)
+            emit_value(p, m, block.entries[i].entry, row, results_of(i)[own] + bias);
+    }
 }
 
-DEVICE void quantise_hidden(const many_arguments &args, const many_block &block)
+DEVICE void quantise_hidden(const many_arguments &args)
 {
+    const tile_tables &block = tables();
     const uint32_t width = args.p.matrices[0].rows, n_eighths = block.n_rows / 2 / QUANTISE_VALUES;
-    const uint32_t own = threadIdx.x & (n_eighths - 1), eighth = block.tile * n_eighths + own;
+    const uint32_t own = threadIdx.x % n_eighths, eighth = block.tile * n_eighths + own;
     for (uint32_t first = 0; first < block.n_entries; first += blockDim.x / n_eighths) {
         const uint32_t i = first + threadIdx.x / n_eighths;
         float values[QUANTISE_VALUES];
-        load_eight(values, results_of(block, i) + own * QUANTISE_VALUES);
-        const bool exists = i < block.n_entries && eighth * QUANTISE_VALUES < width;
-        quantise_eight(exists ? args.hidden + (size_t)entry_table()[i].entry * count_quads(width)
-                              : nullptr,
-                       eighth, values);
+        load_eight(values, results_of(i) + own * QUANTISE_VALUES);
+        input_quad *row = nullptr;
+        if (i < block.n_entries && eighth * QUANTISE_VALUES < width)
+            row = args.hidden + (size_t)block.entries[i].entry * count_quads(width);
+        quantise_eight(row, eighth, values);
     }
 }
 
-static __global__ void __launch_bounds__(2 << MANY_MAX_ROW_SHIFT, 1)
+static __global__ void __launch_bounds__(2 << MANY_MAX_ROW_SHIFT, 2)
     integer_many(const many_arguments args)
 {
     follow_earlier_kernels();
-    const product &p = args.p;
-    const product_part part = find_part(p, blockIdx.y);
+    const product_part part = find_part(args.p, blockIdx.y);
     if (part.count == 0)
         return;
-    const uint32_t matrix = find_matrix(args.first_block);
-    const many_block block = {part, matrix, blockIdx.x - args.first_block[matrix], blockDim.x / 2,
-                              min(part.count - blockIdx.z * MANY_ENTRIES, (uint32_t)MANY_ENTRIES)};
-    const uint32_t n_bytes = staged_bytes(p, block), n_quads = count_quads(p.columns);
-    fetch_weights(args, block, 0, n_bytes);
-    list_entries(p, block);
+    fill_tables(args, part);
+    __syncthreads();
+    fetch_weights(args, 0);
 
+    const uint32_t n_groups = args.p.columns / NUMERICS_BLOCK;
     warp_sums sums = {};
-    for (uint32_t quad = 0; quad < n_quads; quad++) {
+    for (uint32_t quad = 0; quad * QUAD_GROUPS < n_groups; quad++) {
+        const uint32_t n_left = n_groups - quad * QUAD_GROUPS;
         await_copies<0>();
         __syncthreads();
-        fetch_inputs(args, block, quad);
-        const int flags = unpack_quad(args, block, quad, quad / MANY_STAGED_QUADS * n_bytes);
+        fetch_inputs(args, quad);
+        const int flags = unpack_quad(args, quad);
         await_copies<0>();
         __syncthreads();
-        if ((quad + 1) % MANY_STAGED_QUADS == 0 && quad + 1 < n_quads)
-            fetch_weights(args, block, (quad + 1) / MANY_STAGED_QUADS * n_bytes, n_bytes);
-        const uint32_t n_groups =
-            min(p.columns / NUMERICS_BLOCK - quad * QUAD_GROUPS, (uint32_t)QUAD_GROUPS);
+        if ((quad + 1) % MANY_STAGED_QUADS == 0 && n_left > QUAD_GROUPS)
+            fetch_weights(args, quad + 1);
+        const uint32_t n_now = min(n_left, (uint32_t)QUAD_GROUPS);
         if (flags & WITH_OFFSET)
-            add_quad<WITH_OFFSET>(sums, block, n_groups);
+            add_quad<WITH_OFFSET>(sums, n_now);
         else if (flags & WITH_MINIMUMS)
-            add_quad<WITH_MINIMUMS>(sums, block, n_groups);
+            add_quad<WITH_MINIMUMS>(sums, n_now);
         else if (flags & WITH_MULTIPLIERS)
-            add_quad<WITH_MULTIPLIERS>(sums, block, n_groups);
+            add_quad<WITH_MULTIPLIERS>(sums, n_now);
         else
-            add_quad<0>(sums, block, n_groups);
+            add_quad<0>(sums, n_now);
     }
     __syncthreads();
-    leave_results(sums, block);
+    leave_results(sums);
     __syncthreads();
-    emit_results(args, block);
+    emit_results(args);
     if (args.hidden) {
         __syncthreads();
-        quantise_hidden(args, block);
+        quantise_hidden(args);
     }
 }
 

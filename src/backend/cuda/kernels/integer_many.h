@@ -17,9 +17,9 @@ enum {
     /* Odd multiples of 16 bytes, which keep 8 rows in different banks. */
     MANY_INPUT_PITCH = sizeof(input_quad) + 16,
     MANY_WEIGHT_PITCH = QUAD_COLUMNS + 16,
-    /* Shared memory holds a table of the entries, and then either the inputs and for each row its
-     * unpacked and its stored weights, or the results as f32 [MANY_ENTRIES][rows + padding]. */
-    MANY_TABLE_BYTES = MANY_ENTRIES * 16,
+    /* Shared memory holds some tables, and then either the inputs and for each row its unpacked and
+     * its stored weights, or the results as f32 [MANY_ENTRIES][rows + padding]. */
+    MANY_TABLE_BYTES = 64 + MANY_ENTRIES * 16 + (8 << MANY_MAX_ROW_SHIFT),
     MANY_ROW_BYTES = MANY_WEIGHT_PITCH + QUAD_GROUPS * 16,
     MANY_RESULT_PADDING = 8,
 };
