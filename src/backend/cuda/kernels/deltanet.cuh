@@ -86,11 +86,6 @@ DEVICE float find_decay(const delta_arguments &args, int row, int head)
     return maths_exp(rate * (x < 20 ? (float)maths_log(1 + (double)maths_exp(x)) : x));
 }
 
-DEVICE float find_beta(const delta_arguments &args, int row, int head)
-{
-    return sigmoid(args.betas[row * args.n_value_heads + head]);
-}
-
 /* A warp replaces each of a head's gates by activate(gate) times the norm of what it recalled. */
 template <typename Activate>
 DEVICE void gate_recalled(const delta_arguments &args, const float *recalled, float *gates,

@@ -46,7 +46,7 @@ DEVICE void store_rule(const delta_arguments &args, int row, int head)
     delta_rule *rule = args.rules + row * args.n_value_heads + head;
     const float decay = find_decay(args, row, head);
     rule->decay = decay;
-    rule->beta = find_beta(args, row, head);
+    rule->beta = sigmoid(args.betas[row * args.n_value_heads + head]);
     rule->continued = is_continued(args, row);
     if (!rule->continued)
         rule->next_decay = 1;

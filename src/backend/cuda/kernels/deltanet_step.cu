@@ -80,11 +80,6 @@ DEVICE void store_strip(const delta_arguments &args, const step_room &room, cons
             fmaf(k[key], change, strip[key * DELTA_STRIP + column] * decay);
 }
 
-DEVICE void activate_gate(float *gate)
-{
-    *gate = silu(*gate);
-}
-
 DEVICE bool arrives_last(const delta_arguments &args)
 {
     uint32_t *counter = args.counters + key_head_of(args, blockIdx.y);
@@ -118,7 +113,10 @@ static __global__ void __launch_bounds__(2 * (DELTA_MAX_DIM + DELTA_STRIP))
     float *strip = (float *)dynamic_shared(); /* [key][column] */
     const int thread = threadIdx.x, warp = thread / WARP, head = blockIdx.y, dim = args.key_dim;
     const int channel = input_channel(args, thread), n_inputs = 2 * dim + DELTA_STRIP;
+    float *gate = args.gates + head * args.value_dim + blockIdx.x * DELTA_STRIP + thread % WARP;
     follow_earlier_kernels();
+    /* The last warp has no channel, and finds the decay, beta and silu(gate) instead. */
+    const float raw_gate = thread >= n_inputs ? *gate : 0, raw_beta = args.betas[head];
     const card_row row = *args.rows;
     if (thread < 2 * dim)
         fetch_strip(args, (float4 *)strip, state_strip(args, row.state_before, head, blockIdx.x));
@@ -132,7 +130,7 @@ static __global__ void __launch_bounds__(2 * (DELTA_MAX_DIM + DELTA_STRIP))
     if (warp < 2)
         set_length(room.inputs + warp * dim, room.inputs + warp * dim, dim, warp == 0);
     else if (thread == n_inputs)
-        room.beta = find_beta(args, 0, head);
+        room.beta = sigmoid(raw_beta);
     await_copies<0>();
     __syncthreads();
     if (warp == 0)
@@ -140,8 +138,7 @@ static __global__ void __launch_bounds__(2 * (DELTA_MAX_DIM + DELTA_STRIP))
     else if (thread >= 2 * dim && thread < n_inputs)
         remember_inputs(args, channel, 0, 1);
     else if (thread >= n_inputs)
-        activate_gate(args.gates + head * args.value_dim + blockIdx.x * DELTA_STRIP +
-                      thread % WARP);
+        *gate = silu(raw_gate);
     __syncthreads();
     if (warp == 0) {
         args.qkv[input_channel(args, 2 * dim + thread)] = recall(room, strip + thread, dim);
