@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/trial.h"
 #include "store/placement.h"
 #include "store/sender.h"
 
@@ -19,6 +20,11 @@ typedef struct {
 static bool is_auto(const weir_options *options)
 {
     return !options->device || strcmp(options->device, "auto") == 0;
+}
+
+static bool has_precision(const weir_options *options, const char *name)
+{
+    return options->precision && strcmp(options->precision, name) == 0;
 }
 
 /* KIND or KIND:N. The kind becomes part of a file's name. */
@@ -57,10 +63,9 @@ weir_status device_open(weir_model *model, const weir_options *options, weir_err
     device_name name;
     if (!parse_name(text, &name))
         return no_such_device(text, why);
-    const char *precision = options->precision ? options->precision : "fast";
     const plugin_options wanted = {&model->budget, name.ordinal,
                                    size_min(options->device_memory_bytes, SIZE_MAX / 4),
-                                   strcmp(precision, "f32") == 0, strcmp(precision, "native") == 0};
+                                   has_precision(options, "f32"), has_precision(options, "native")};
     weir_error reason;
     const weir_status status = plugin_open(&model->sides[SIDE_DEVICE], &model->device_facts,
                                            options->plugin_folder, name.kind, &wanted, &reason);
@@ -93,6 +98,13 @@ bool device_decline(weir_model *model, const weir_options *options, const weir_e
     warn(model, reason);
     device_close(model);
     return true;
+}
+
+weir_status device_try(const weir_model *model, const weir_options *options, weir_error *why)
+{
+    if (!model->sides[SIDE_DEVICE] || !is_auto(options))
+        return WEIR_OK;
+    return trial_run(model->decoder, model->team, has_precision(options, "native"), why);
 }
 
 static size_t room_of(const weir_model *model)

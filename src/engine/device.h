@@ -11,6 +11,9 @@ void device_close(weir_model *model);
 /* Under "auto", closes the device, warns of the reason, and returns true. */
 bool device_decline(weir_model *model, const weir_options *options, const weir_error *reason);
 
+/* Under "auto", a planned device must first give the CPU's bits. */
+weir_status device_try(const weir_model *model, const weir_options *options, weir_error *why);
+
 /* Divides the layers and the device's memory, and narrows the host's plan to suit. */
 weir_status device_place(weir_model *model, const device_seams *seams, plan_input *host,
                          weir_error *why);

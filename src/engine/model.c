@@ -145,7 +145,7 @@ static weir_status make_plan(weir_model *model, const weir_options *options,
 }
 
 static weir_status prepare(weir_model *model, const char *path, const weir_options *options,
-                           const engine_seams *seams, weir_error *why)
+                           const engine_seams *seams, bool will_load, weir_error *why)
 {
     const size_t earlier_peak = system_peak_resident_bytes();
     STATUS_TRY(check_options(options, why));
@@ -158,7 +158,9 @@ static weir_status prepare(weir_model *model, const char *path, const weir_optio
     STATUS_TRY(open_host(model, options, seams, why));
     STATUS_TRY(device_open(model, options, why));
     weir_error reason;
-    const weir_status status = make_plan(model, options, seams, earlier_peak, &reason);
+    weir_status status = make_plan(model, options, seams, earlier_peak, &reason);
+    if (status == WEIR_OK && will_load)
+        status = device_try(model, options, &reason);
     if (status != WEIR_OK && device_decline(model, options, &reason))
         return make_plan(model, options, seams, earlier_peak, why);
     return status == WEIR_OK ? WEIR_OK : status_fail(why, status, "%s", reason.message);
@@ -197,8 +199,8 @@ static weir_status load(weir_model *model, const weir_options *options, const en
                         model->text ? model->text->vocabulary : NULL, why);
 }
 
-weir_status engine_prepare(const char *path, const weir_options *options, const engine_seams *seams,
-                           weir_model **out, weir_error *why)
+static weir_status create(const char *path, const weir_options *options, const engine_seams *seams,
+                          bool will_load, weir_model **out, weir_error *why)
 {
     weir_options settings = WEIR_OPTIONS_INIT;
     engine_copy_sized(&settings, options);
@@ -210,14 +212,20 @@ weir_status engine_prepare(const char *path, const weir_options *options, const 
     model->progress = settings.progress;
     model->warning = settings.warning;
     model->progress_context = settings.progress_context;
-    return prepare(model, path, &settings, seams, why);
+    return prepare(model, path, &settings, seams, will_load, why);
+}
+
+weir_status engine_prepare(const char *path, const weir_options *options, const engine_seams *seams,
+                           weir_model **out, weir_error *why)
+{
+    return create(path, options, seams, false, out, why);
 }
 
 weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,
                         weir_model **out, weir_error *why)
 {
     weir_model *model;
-    weir_status status = engine_prepare(path, options, seams, &model, why);
+    weir_status status = create(path, options, seams, true, &model, why);
     if (status == WEIR_OK)
         status = load(model, options, seams, why);
     if (status == WEIR_OK)

@@ -481,7 +481,7 @@ static weir_status open_probe(probe *p, size_t prompt_tokens, weir_error *why)
     decoder->sides[SIDE_DEVICE] = p->side == SIDE_HOST ? NULL : p->device;
     decoder->plan.context = prompt_tokens;
     decoder->plan.chunk = size_min(decoder->plan.chunk, size_min(prompt_tokens, DECODER_SLICE));
-    STATUS_TRY(decoder_reserve(decoder, why));
+    STATUS_TRY(decoder_reserve(decoder, prompt_tokens, decoder->plan.chunk, why));
     STATUS_TRY(pass_open(&p->pass, decoder, decoder->plan.chunk, why));
     STATUS_TRY(state_open(&p->state, decoder, why));
     STATUS_TRY(state_reserve(p->state, prompt_tokens, why));

@@ -166,11 +166,11 @@ void decoder_cost(const model_decoder *decoder, plan_input *input)
     experts_cost(&sources, input);
 }
 
-weir_status decoder_reserve(model_decoder *decoder, weir_error *why)
+weir_status decoder_reserve(const model_decoder *decoder, size_t context, size_t chunk,
+                            weir_error *why)
 {
     for (model_side side = 0; side < SIDE_COUNT && decoder->sides[side]; side++) {
-        const backend_limits limits =
-            limits_for(&decoder->spec, side, decoder->plan.context, decoder->plan.chunk);
+        const backend_limits limits = limits_for(&decoder->spec, side, context, chunk);
         STATUS_TRY(decoder->sides[side]->ops->reserve(decoder->sides[side], &limits, why));
     }
     return WEIR_OK;
@@ -217,7 +217,7 @@ weir_status decoder_load(model_decoder *decoder, const expert_options *options,
         loader->total += decoder->items[i].source.extent.bytes;
     if (decoder->sides[SIDE_DEVICE])
         STATUS_TRY(check_device_matrices(decoder, why));
-    STATUS_TRY(decoder_reserve(decoder, why));
+    STATUS_TRY(decoder_reserve(decoder, plan->context, plan->chunk, why));
     STATUS_TRY(load_items(decoder, loader, decoder_side_of(decoder, decoder->spec.n_layers),
                           items_of_ends(decoder), &decoder->ends, why));
     for (model_side side = 0; side < SIDE_COUNT; side++)

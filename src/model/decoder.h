@@ -126,8 +126,9 @@ void decoder_cost(const model_decoder *decoder, plan_input *input);
 size_t decoder_working_bytes(const model_decoder *decoder, model_side side, size_t context,
                              size_t chunk);
 
-/* Gives each back end its scratch for the plan, as loading does. */
-weir_status decoder_reserve(model_decoder *decoder, weir_error *why);
+/* Gives each back end its scratch, as loading does for the plan. */
+weir_status decoder_reserve(const model_decoder *decoder, size_t context, size_t chunk,
+                            weir_error *why);
 
 weir_status decoder_load(model_decoder *decoder, const expert_options *options,
                          resident_loader *loader, weir_error *why);

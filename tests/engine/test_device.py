@@ -1,6 +1,7 @@
 """Choosing a device, its ceiling and its failures, through the program and the emulated card."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -39,9 +40,10 @@ def with_a_card(build, tmp_path):
     shutil.copy(build / "libweir-emulated.so", folder / "libweir-cuda.so")
     (tmp_path / "link").symlink_to(folder / "weir")
 
-    def run(*arguments):
+    def run(*arguments, **settings):
         command = [tmp_path / "link", *map(str, arguments), "--json"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        env = {**os.environ, **settings}
+        done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=120)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout), done.stderr
 
@@ -82,6 +84,40 @@ def test_auto_says_why_it_leaves_a_card(with_a_card):
     assert re.search("the GPU is not used: .*--device-memory", warnings)
     with_a_card.plugin.write_text("not a shared object")
     assert re.search("the GPU is not used: .*libweir-cuda.so", with_a_card(*greedy(3))[1])
+
+
+@pytest.mark.parametrize(
+    "model", ["qwen35-moe", "glm-moe-fp8", "glm-moe/gguf", "quantised-low-bit-moe/gguf"]
+)
+@pytest.mark.parametrize("precision", ["fast", "f32", "native"])
+def test_a_sound_card_passes_its_trial(with_a_card, model, precision):
+    bench = ("bench", MODELS / model, "-p", 0, "-n", 1, "--repeat", 1, "--precision", precision)
+    result, warnings = with_a_card(*bench)
+    assert (result["device"], warnings) == ("Emulated card", "")
+
+
+@pytest.mark.parametrize(
+    ("model", "kernels", "named"),
+    [
+        ("qwen3-moe", "kernels/rows.cu", "norms"),
+        ("qwen3-moe", "route.cu", "routing"),
+        ("qwen3-moe", "float_few.cu", "product over BF16"),
+        ("qwen3-moe", "float_many.cu", "product over BF16"),
+        ("qwen3-moe", "attention_rows.cu", "attention"),
+        ("qwen3-moe", "attention_tiles.cu", "attention"),
+        ("quantised-moe/gguf", "integer_few.cu", "product over Q"),
+        ("quantised-moe/gguf", "integer_many.cu", "product over Q"),
+        ("qwen35-moe", "deltanet_step.cu", "DeltaNet"),
+        ("qwen35-moe", "deltanet_rows.cu", "DeltaNet"),
+        ("glm-moe", "heads.cu", "each head"),
+        ("glm-moe", "latent_attend.cu", "latent attention"),
+    ],
+)
+def test_auto_declines_a_card_whose_bits_differ(with_a_card, model, kernels, named):
+    bench = ("bench", MODELS / model, "-p", 0, "-n", 1, "--repeat", 1)
+    result, warnings = with_a_card(*bench, WEIR_EMULATED_MISROUND=kernels)
+    assert result["device"] == "cpu"
+    assert re.search(f"the GPU is not used: its bits differ from the CPU's in .*{named}", warnings)
 
 
 def test_decode_replays_graphs(counted):
