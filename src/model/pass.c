@@ -123,18 +123,19 @@ static weir_status embed(model_pass *pass, int32_t token, float *out, weir_error
 /* Gives each row its embedding and its RoPE angles. */
 static weir_status load_inputs(model_pass *pass, weir_error *why)
 {
+    enum { ROWS_AHEAD = 512 }; /* on their way from the disk, so that it never idles */
     const model_decoder *decoder = pass->decoder;
     const size_t hidden = decoder->spec.hidden, dim = decoder->spec.rope.dim;
     backend *device = pass->device;
     float *embeddings = pass->host_inputs, *angles = embeddings + PASS_INPUT_ROWS * hidden;
-    for (size_t first = 0; first < pass->n_rows; first += PASS_INPUT_ROWS) {
+    for (size_t first = 0, n_expected = 0; first < pass->n_rows; first += PASS_INPUT_ROWS) {
         const size_t count = size_min(PASS_INPUT_ROWS, pass->n_rows - first);
         if (first > 0)
             STATUS_TRY(backend_finish(device, why));
         if (first > 0 && !block_goes_on(pass))
             break;
-        for (size_t i = first; count > 1 && i < first + count; i++)
-            store_expect_row(&decoder->embedding, (size_t)pass->batch[i].token);
+        while (pass->n_rows > 1 && n_expected < size_min(first + ROWS_AHEAD, pass->n_rows))
+            store_expect_row(&decoder->embedding, (size_t)pass->batch[n_expected++].token);
         for (size_t i = 0; i < count; i++) {
             const model_row *row = &pass->batch[first + i];
             STATUS_TRY(embed(pass, row->token, embeddings + i * hidden, why));

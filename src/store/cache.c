@@ -14,7 +14,11 @@ typedef struct {
     size_t quota, n_made, n_filled, n_held;
 } slot_pool;
 
+/* A long prompt has millions of uses, so the heat of one is the product of two looked-up parts. */
+enum { AGE_STEP = 128, AGE_STEPS = 256 };
+
 struct store_cache {
+    expert_heat use_at[AGE_STEP], decay_over[AGE_STEPS];
     cache_options options;
     expert_heat *heat;      /* [id] */
     float *scores;          /* [id], of the heat */
@@ -210,6 +214,10 @@ weir_status cache_open(store_cache **out, const cache_options *options, weir_err
     if (cache) {
         cache->options = *options;
         cache->allowance = SIZE_MAX;
+        for (size_t age = 0; age < AGE_STEP; age++)
+            cache->use_at[age] = heat_of_use(age);
+        for (size_t steps = 0; steps < AGE_STEPS; steps++)
+            cache->decay_over[steps] = heat_decay(steps * AGE_STEP);
     }
     if (!cache || !allocate_tables(cache)) {
         cache_close(cache);
@@ -303,9 +311,11 @@ void cache_count(store_cache *cache, size_t layer, const size_t *starts,
         for (size_t i = 0; i < HEAT_SCALES; i++) /* denormals are slow, and rank nothing */
             shares[i] = shares[i] < 1e-15f ? 0 : shares[i] * left.shares[i];
         for (size_t use = starts[expert]; use < starts[expert + 1]; use++) {
-            const expert_heat added = heat_of_use(n_rows - 1 - (size_t)choices[use].index);
+            const size_t age = n_rows - 1 - (size_t)choices[use].index;
+            const expert_heat *added = &cache->use_at[age % AGE_STEP];
+            const expert_heat *aged = &cache->decay_over[size_min(age / AGE_STEP, AGE_STEPS - 1)];
             for (size_t i = 0; i < HEAT_SCALES; i++)
-                shares[i] += added.shares[i];
+                shares[i] += added->shares[i] * aged->shares[i];
         }
         cache->scores[id] = heat_score(&cache->heat[id]);
     }
