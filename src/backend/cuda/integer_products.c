@@ -5,8 +5,6 @@
 
 enum {
     WARP_THREADS = 32,
-    FEW_BLOCKS_PER_PROCESSOR = 3,
-    MANY_BLOCKS_PER_PROCESSOR = 2,
     DRIVER_SHARED_BYTES = 1024, /* that each resident block costs beyond its own */
 };
 
@@ -119,8 +117,8 @@ static void multiply_few(cuda_card *card, const product *p, bool settled)
     for (size_t m = 0; m < p->n_matrices; m++)
         args.quad_bytes[m] = (uint32_t)quad_bytes(p, m);
     const size_t least_bytes = fit_one_stage(card, &args);
-    size_t n_resident = FEW_BLOCKS_PER_PROCESSOR;
-    while (least_bytes > shared_bytes_among(card, n_resident))
+    size_t n_resident = FEW_BLOCKS_PER_PROCESSOR(card->facts.architecture);
+    while (n_resident > 1 && least_bytes > shared_bytes_among(card, n_resident))
         n_resident--;
 
     const size_t block_tiles =

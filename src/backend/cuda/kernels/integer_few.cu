@@ -3,6 +3,12 @@
 #include "backend/cuda/kernels/integer.cuh"
 #include "backend/cuda/kernels/unpack.cuh"
 
+#ifdef __CUDA_ARCH__
+enum { RESIDENT_BLOCKS = FEW_BLOCKS_PER_PROCESSOR(__CUDA_ARCH__ / 10) };
+#else
+enum { RESIDENT_BLOCKS = 1 };
+#endif
+
 /* What stays the same for a block. A copy in shared memory spares registers. */
 struct few_block {
     product_part part;
@@ -66,19 +72,6 @@ DEVICE void fetch_step(const few_arguments &args, const few_block &block, few_st
             tables().skews[stage][row] = (uint8_t)skew_of(from);
     }
     commit_copies();
-}
-
-DEVICE void await_oldest_stage(uint32_t n_stages)
-{
-    static_assert(FEW_MAX_STAGES == 4);
-    if (n_stages == 1)
-        await_copies<0>();
-    else if (n_stages == 2)
-        await_copies<1>();
-    else if (n_stages == 3)
-        await_copies<2>();
-    else
-        await_copies<3>();
 }
 
 /* Two at a time, so that their loads overlap. */
@@ -152,9 +145,8 @@ DEVICE void store_terms(uint32_t offset, uint32_t place, uint32_t, const float (
 /* Of N groups of a quad, from `first` on. */
 template <typename KIND, int N>
 DEVICE void leave_terms(const few_arguments &args, const weight_group (&w)[N], uint32_t first,
-                        const input_quad *x, uint32_t n_inputs)
+                        const input_quad *x, uint32_t place, uint32_t n_inputs)
 {
-    uint32_t place = threadIdx.x;
     float scales[N], offsets[N];
 #pragma unroll
     for (int g = 0; g < N; g++)
@@ -179,35 +171,58 @@ DEVICE void leave_terms(const few_arguments &args, const weight_group (&w)[N], u
     }
 }
 
-/* Groups past the row's end give terms that nothing reads. Quads count from the row's start, not
- * the step's, or the compiler would keep every format's offsets in registers between steps. */
+/* A whole quad at once pays where its groups share bytes, if the registers allow it. */
+template <typename KIND, bool ALIGNED>
+DEVICE void dot_quad(const few_arguments &args, const few_block &block, few_step step,
+                     const uint8_t *row, uint32_t own)
+{
+    constexpr int N = (ALIGNED && KIND::id == FORMAT_Q4_K) || KIND::id == FORMAT_Q6_K ? 4 : 2;
+    const product &p = args.p;
+#pragma unroll 1
+    for (uint32_t first = 0; first < QUAD_GROUPS; first += N) {
+        weight_group w[N];
+        unpack_groups<KIND::id, ALIGNED>(w, row, own, first & 2, p.codebooks);
+        if (KIND::has_scale_plane) {
+            const tile_row at =
+                find_tile_row(p, block.matrix, step.tile, args.row_shift, own_row(args));
+            const uint8_t *scales = row_scales(p.matrices[at.matrix], block.part, at.row);
+#pragma unroll
+            for (int g = 0; g < N; g++)
+                w[g].scale = plane_scale(p, at.matrix, scales,
+                                         (step.first_quad + own) * QUAD_GROUPS + first + g);
+        }
+        leave_terms<KIND>(args, w, first, step_inputs(args, step) + own,
+                          (own << args.row_shift) + own_row(args), block.part.count);
+    }
+}
+
+/* Staged rows start on 16 bytes, so lanes that read the same word of those meet in 8 banks. Where
+ * blocks are an odd number of halfwords, a warp takes quads two blocks apart, which lie a word off.
+ */
+DEVICE uint32_t own_quad(const few_arguments &args, const few_block &block)
+{
+    const uint32_t quad = threadIdx.x >> args.row_shift;
+    const bool trades =
+        block.quad_bytes % 2 && (quad | 7) < args.step_quads && (quad ^ quad >> 2) & 1;
+    return trades ? quad ^ 5 : quad;
+}
+
+/* Groups past the row's end give terms that nothing reads. */
 DEVICE void take_dots(const few_arguments &args, const few_block &block, few_step step,
                       uint32_t stage)
 {
-    const product &p = args.p;
-    const uint32_t own = threadIdx.x >> args.row_shift, quad = step.first_quad + own;
-    if (own >= args.step_quads || quad >= args.n_quads)
+    const uint32_t own = own_quad(args, block);
+    if (own >= min(args.step_quads, args.n_quads - step.first_quad))
         return;
-    const uint8_t *row = staged_row(args, stage, own_row(args)) +
-                         tables().skews[stage][own_row(args)] - step.first_quad * block.quad_bytes;
+    const uint32_t skew = tables().skews[stage][own_row(args)];
+    const uint8_t *row = staged_row(args, stage, own_row(args)) + skew;
     with_integer_format(block.format, [&](auto kind) {
         using KIND = decltype(kind);
-        /* A whole quad at once pays where its groups share bytes, if the registers allow it. */
-        constexpr int N = KIND::id == FORMAT_Q4_K || KIND::id == FORMAT_Q6_K ? QUAD_GROUPS : 2;
-#pragma unroll 1
-        for (uint32_t first = 0; first < QUAD_GROUPS; first += N) {
-            weight_group w[N];
-            unpack_groups<KIND::id>(w, row, quad, first & 2, p.codebooks);
-            if (KIND::has_scale_plane) {
-                const tile_row at =
-                    find_tile_row(p, block.matrix, step.tile, args.row_shift, own_row(args));
-                const uint8_t *scales = row_scales(p.matrices[at.matrix], block.part, at.row);
-#pragma unroll
-                for (int g = 0; g < N; g++)
-                    w[g].scale = plane_scale(p, at.matrix, scales, quad * QUAD_GROUPS + first + g);
-            }
-            leave_terms<KIND>(args, w, first, step_inputs(args, step) + own, block.part.count);
+        if constexpr (KIND::reads_aligned) {
+            if (skew == 0)
+                return dot_quad<KIND, true>(args, block, step, row, own);
         }
+        dot_quad<KIND, false>(args, block, step, row, own);
     });
 }
 
@@ -286,43 +301,25 @@ DEVICE few_block find_block(const few_arguments &args)
             args.quad_bytes[matrix]};
 }
 
-static __global__ void __launch_bounds__(FEW_THREADS, 3) integer_few(const few_arguments args)
+DEVICE void walk_steps(const few_arguments &args, few_step step)
 {
-    const product &p = args.p;
-    const bool starts_early = has_fixed_weights(p) || args.settled;
-    if (!starts_early)
-        follow_earlier_kernels();
-    const few_block found = find_block(args);
-    few_step step = {blockIdx.x - args.first_block[found.matrix], 0}, ahead = step;
-#pragma unroll 1
-    for (uint32_t stage = 0; found.part.count && stage < args.n_stages; stage++) {
-        fetch_step(args, found, ahead, stage);
-        ahead = next_step(args, found, ahead);
-    }
-    few_block &block = tables().block;
-    if (threadIdx.x == 0)
-        block = found;
-    __syncthreads();
-    if (starts_early)
-        follow_earlier_kernels();
-    if (!found.part.count)
-        return;
-
+    const few_block &block = tables().block;
     const bool holds_inputs = args.held_quads == args.n_quads;
-    bool is_first = true;
-    float sum = 0;
-    for (uint32_t stage = 0; step.tile < block.n_tiles; is_first = false) {
+    bool is_first = true, stage = false;
+    for (float sum = 0; step.tile < block.n_tiles; is_first = false) {
         if (is_first || !holds_inputs)
             quantise_inputs(args, block, step.first_quad);
-        await_oldest_stage(args.n_stages);
+        if (args.n_stages == 2)
+            await_copies<1>();
+        else
+            await_copies<0>();
         __syncthreads();
         take_dots(args, block, step, stage);
         __syncthreads();
-        fetch_step(args, block, ahead, stage);
-        ahead = next_step(args, block, ahead);
-        stage = stage + 1 == args.n_stages ? 0 : stage + 1;
-
         const few_step next = next_step(args, block, step);
+        fetch_step(args, block, args.n_stages == 2 ? next_step(args, block, next) : next, stage);
+        stage = args.n_stages == 2 && !stage;
+
         const uint32_t n_chains = block.part.count << args.row_shift;
         if (threadIdx.x < n_chains)
             sum = block.traits & TRAIT_OFFSET     ? continue_chain<TRAIT_OFFSET>(args, step, sum)
@@ -336,6 +333,28 @@ static __global__ void __launch_bounds__(FEW_THREADS, 3) integer_few(const few_a
         if (!holds_inputs)
             __syncthreads();
     }
+}
+
+static __global__ void __launch_bounds__(FEW_THREADS, RESIDENT_BLOCKS)
+    integer_few(const few_arguments args)
+{
+    const bool starts_early = has_fixed_weights(args.p) || args.settled;
+    if (!starts_early)
+        follow_earlier_kernels();
+    const few_block block = find_block(args);
+    const few_step first = {blockIdx.x - args.first_block[block.matrix], 0};
+    if (block.part.count) {
+        fetch_step(args, block, first, 0);
+        if (args.n_stages == 2)
+            fetch_step(args, block, next_step(args, block, first), 1);
+    }
+    if (threadIdx.x == 0)
+        tables().block = block;
+    __syncthreads();
+    if (starts_early)
+        follow_earlier_kernels();
+    if (block.part.count)
+        walk_steps(args, first);
 }
 
 const void *kernel_integer_few(void)

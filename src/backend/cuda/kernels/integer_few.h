@@ -1,8 +1,8 @@
 /* Integer weights by a few inputs, at the speed of memory.
  *
  * A block walks over tiles of rows, in steps of some quads, whose stored bytes it copies ahead into
- * a ring of stages. In a step, each thread takes the exact dot products of one quad of one row, and
- * then a thread for each output continues its chain of FMAs. */
+ * one or two stages. In a step, each thread takes the exact dot products of one quad of one row,
+ * and then a thread for each output continues its chain of FMAs. */
 #pragma once
 
 #include "backend/cuda/kernels/inputs.h"
@@ -10,9 +10,12 @@
 enum {
     FEW_THREADS = 256,
     FEW_MAX_ENTRIES = 8,
-    FEW_MAX_STAGES = 4,
+    FEW_MAX_STAGES = 2,
     FEW_TABLE_BYTES = 48 + 32 * FEW_MAX_STAGES
 };
+
+/* Only sm_90 has both the shared memory for a third block and code that fits its registers. */
+#define FEW_BLOCKS_PER_PROCESSOR(architecture) ((architecture) == 90 ? 3 : 2)
 
 ARGUMENTS_BEGIN
 

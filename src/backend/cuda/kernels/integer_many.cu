@@ -23,7 +23,7 @@ DEVICE uint32_t warp_first_input()
 struct lane_places {
     const uint8_t *inputs, *weights;
     const float2 *input_factors, *weight_factors;
-    const int2 *halves;
+    const float2 *halves;
 };
 
 template <int FLAG> DEVICE lane_places find_places()
@@ -43,35 +43,36 @@ DEVICE lane_places in_group(const lane_places &at, uint32_t group)
             at.input_factors + group, at.weight_factors + group * WARP, at.halves + group * WARP};
 }
 
-/* A sum that starts at the bits of 1.5 * 2^23, and moves by less than 2^22, is still a float. That
- * spares a conversion, which most cards do at a quarter of the rate of a subtraction. */
 DEVICE void small_dots(float (&dots)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 {
-    constexpr int32_t START = 0x4b400000;
-    int32_t c[4] = {START, START, START, START};
+    int32_t c[4] = {RAISED_BITS, RAISED_BITS, RAISED_BITS, RAISED_BITS};
     mma_int8_k32(c, a, b0, b1);
 #pragma unroll
     for (int i = 0; i < 4; i++)
-        dots[i] = __int_as_float(c[i]) - 0x1.8p23f;
+        dots[i] = __int_as_float(c[i]) - RAISED;
 }
 
-/* `by` holds the multipliers of the lane's two rows. */
+/* Of the lane's two rows. No dot product reaches 2^24, so none of this rounds. */
 DEVICE void multiplied_dots(float (&dots)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
-                            int4 by)
+                            float4 factors, float4 by)
 {
-    int32_t low[4] = {}, high[4] = {};
+    int32_t low[4] = {RAISED_BITS, RAISED_BITS, RAISED_BITS, RAISED_BITS};
+    int32_t high[4] = {RAISED_BITS, RAISED_BITS, RAISED_BITS, RAISED_BITS};
     mma_int8_k16(low, a[0], a[1], b0);
     mma_int8_k16(high, a[2], a[3], b1);
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-        dots[i] = (float)(low[i] * (i % 2 ? by.z : by.x) + high[i] * (i % 2 ? by.w : by.y));
+    for (int i = 0; i < 4; i++) {
+        const float first =
+            fmaf(__int_as_float(low[i]), i % 2 ? by.z : by.x, i % 2 ? factors.w : factors.y);
+        dots[i] = fmaf(__int_as_float(high[i]) - RAISED, i % 2 ? by.w : by.y, first);
+    }
 }
 
 /* Two strips of one group's weights, as a lane holds them. */
 struct strip_pair {
     uint32_t values[4];
     float4 factors[2]; /* the scale and offset of each of its two rows */
-    int4 halves[2];
+    float4 halves[2];
 };
 
 template <int FLAG> DEVICE strip_pair load_strips(const lane_places &at, int first)
@@ -83,9 +84,9 @@ template <int FLAG> DEVICE strip_pair load_strips(const lane_places &at, int fir
         const int row = (first + s) * STRIP;
         w.factors[s] = *(const float4 *)(at.weight_factors + row);
         if (FLAG == WITH_MULTIPLIERS)
-            w.halves[s] = *(const int4 *)(at.halves + row);
+            w.halves[s] = *(const float4 *)(at.halves + row);
         if (FLAG == WITH_MINIMUMS)
-            w.halves[s] = make_int4(at.halves[row].x, at.halves[row].y, 0, 0);
+            w.halves[s] = make_float4(at.halves[row].x, at.halves[row].y, 0, 0);
     }
     return w;
 }
@@ -97,11 +98,11 @@ DEVICE void add_strip(float (&sums)[4], const uint32_t (&a)[4], const float2 (&x
 {
     float dots[4], unders[4] = {};
     if (FLAG == WITH_MULTIPLIERS)
-        multiplied_dots(dots, a, w.values[2 * s], w.values[2 * s + 1], w.halves[s]);
+        multiplied_dots(dots, a, w.values[2 * s], w.values[2 * s + 1], w.factors[s], w.halves[s]);
     else
         small_dots(dots, a, w.values[2 * s], w.values[2 * s + 1]);
     if (FLAG == WITH_MINIMUMS)
-        small_dots(unders, a, (uint32_t)w.halves[s].x, (uint32_t)w.halves[s].y);
+        small_dots(unders, a, float_bits(w.halves[s].x), float_bits(w.halves[s].y));
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         const float scale = i % 2 ? w.factors[s].z : w.factors[s].x;
@@ -221,7 +222,7 @@ DEVICE void quantise_hidden(const many_arguments &args)
     }
 }
 
-static __global__ void __launch_bounds__(2 << MANY_MAX_ROW_SHIFT, 2)
+static __global__ void __launch_bounds__(2 << MANY_MAX_ROW_SHIFT, MANY_BLOCKS_PER_PROCESSOR)
     integer_many(const many_arguments args)
 {
     follow_earlier_kernels();

@@ -5,6 +5,11 @@
 #include "backend/cuda/kernels/integer_many.h"
 #include "backend/cuda/kernels/unpack.cuh"
 
+/* An integer sum that starts at the bits of this float, and moves by less than 2^22, is the bits of
+ * that float plus the sum. Taking it off again is a conversion, at up to 8 times the rate. */
+static constexpr float RAISED = 0x1.8p23f;
+static constexpr int32_t RAISED_BITS = 0x4b400000;
+
 struct tile_entry {
     uint32_t entry;
     uint32_t start; /* of its input, in bytes */
@@ -26,8 +31,8 @@ static_assert(sizeof(tile_tables) == MANY_TABLE_BYTES);
 /* One quad of a warp's rows. */
 struct unpacked_rows {
     uint8_t values[WARP][MANY_WEIGHT_PITCH];
-    float2 factors[QUAD_GROUPS][WARP]; /* scale and offset */
-    int2 halves[QUAD_GROUPS][WARP];    /* each half's multiplier, or its minimum in every byte */
+    float2 factors[QUAD_GROUPS][WARP]; /* the scale; and the offset, or -RAISED * multiplier[0] */
+    float2 halves[QUAD_GROUPS][WARP];  /* each half's multiplier, or its minimum in every byte */
 };
 static_assert(sizeof(unpacked_rows) == WARP * MANY_ROW_BYTES);
 
@@ -90,7 +95,9 @@ DEVICE void fetch_inputs(const many_arguments &args, uint32_t quad)
 {
     constexpr uint32_t N_PIECES = sizeof(input_quad) / 16, AT_ONCE = 6;
     const uint32_t n_entries = tables().n_entries, stride = 2 * tables().n_rows / N_PIECES;
-    const uint32_t first = threadIdx.x / N_PIECES, at = threadIdx.x % N_PIECES * 16;
+    /* The mask changes nothing, but what follows can then take no registers between quads. */
+    const uint32_t thread = threadIdx.x & (2 * tables().n_rows - 1);
+    const uint32_t first = thread / N_PIECES, at = thread % N_PIECES * 16;
     const uint8_t *from = (const uint8_t *)(args.inputs + quad) + at;
     for (uint32_t i = first < stride ? first : n_entries; i < n_entries; i += AT_ONCE * stride) {
         uint32_t starts[AT_ONCE];
@@ -132,12 +139,16 @@ DEVICE void store_group(uint32_t row, uint32_t group, const weight_group &w)
         const uint32_t by = KIND::has_minimums ? (uint32_t)w.multiplier[half] : 1;
         values[half] = make_uint4(v[0] * by, v[1] * by, v[2] * by, v[3] * by);
     }
-    to.factors[group][row % WARP] = make_float2(w.scale, w.offset);
-    if (KIND::has_minimums)
+    float offset = w.offset;
+    if (KIND::has_minimums) {
         to.halves[group][row % WARP] =
-            make_int2(w.minimum[0] * (int)EACH_BYTE, w.minimum[1] * (int)EACH_BYTE);
-    else if (KIND::has_multipliers)
-        to.halves[group][row % WARP] = make_int2(w.multiplier[0], w.multiplier[1]);
+            make_float2(float_from_bits((uint32_t)w.minimum[0] * EACH_BYTE),
+                        float_from_bits((uint32_t)w.minimum[1] * EACH_BYTE));
+    } else if (KIND::has_multipliers) {
+        to.halves[group][row % WARP] = make_float2((float)w.multiplier[0], (float)w.multiplier[1]);
+        offset = -RAISED * (float)w.multiplier[0];
+    }
+    to.factors[group][row % WARP] = make_float2(w.scale, offset);
 }
 
 /* A thread takes two groups. Returns the format's flags. */
@@ -147,14 +158,17 @@ DEVICE int unpack_quad(const many_arguments &args, uint32_t quad)
     const tile_tables &block = tables();
     const uint32_t row = threadIdx.x & (block.n_rows - 1);
     const uint32_t first = threadIdx.x >> (31 - __clz((int)block.n_rows)) << 1 & 2;
-    const uint8_t *stored =
-        staged_row(args, row) +
-        skew_of(block.rows[row] + quad / MANY_STAGED_QUADS * block.staged_bytes);
+    const uint32_t skew = skew_of(block.rows[row] + quad / MANY_STAGED_QUADS * block.staged_bytes);
+    const uint8_t *stored = staged_row(args, row) + skew;
+    const uint32_t own = quad % MANY_STAGED_QUADS;
     int flags = 0;
     with_integer_format(block.format, [&](auto kind) {
         using KIND = decltype(kind);
         weight_group w[2];
-        unpack_groups<KIND::id>(w, stored, quad % MANY_STAGED_QUADS, first, p.codebooks);
+        if (KIND::reads_aligned && skew == 0)
+            unpack_groups<KIND::id, KIND::reads_aligned>(w, stored, own, first, p.codebooks);
+        else
+            unpack_groups<KIND::id, false>(w, stored, own, first, p.codebooks);
         if (KIND::has_scale_plane) {
             const tile_row at = find_tile_row(p, block.matrix, block.tile, args.row_shift, row);
             const uint8_t *scales = row_scales(p.matrices[at.matrix], block.part, at.row);

@@ -20,8 +20,10 @@ DEVICE bool has_fixed_weights(const product &p)
 DEVICE product_part find_part(const product &p, uint32_t index)
 {
     if (p.batch == BATCH_CHOICES) {
-        const card_ref slot = p.slots[p.choices[index].index];
-        return {(uintptr_t)slot.buffer + slot.offset, 0, index, slot.buffer ? 1u : 0u};
+        /* Past the first-level cache, in case it is called before follow_earlier_kernels. */
+        const auto *slot = (const unsigned long long *)&p.slots[__ldcg(&p.choices[index].index)];
+        const uintptr_t buffer = __ldcg(slot), offset = __ldcg(slot + 1);
+        return {buffer + offset, 0, index, buffer ? 1u : 0u};
     }
     if (p.batch == BATCH_LISTS) {
         const product_list list = p.lists[index];

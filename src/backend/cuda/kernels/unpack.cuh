@@ -4,7 +4,13 @@
 #include "backend/cuda/kernels/unpack_grids.cuh"
 #include "format/format.h"
 
-enum { WITH_OFFSET = 1, WITH_MINIMUMS = 2, WITH_MULTIPLIERS = 4, WITH_PLANE = 8 };
+enum {
+    WITH_OFFSET = 1,
+    WITH_MINIMUMS = 2,
+    WITH_MULTIPLIERS = 4,
+    WITH_PLANE = 8,
+    WITH_ALIGNED_READS = 16, /* a row that starts on 16 bytes may be unpacked as ALIGNED */
+};
 
 /* What code must know of a format's row when it is compiled:
  * X(id, groups in a block, block_bytes, flags, zero_point). */
@@ -12,8 +18,8 @@ enum { WITH_OFFSET = 1, WITH_MINIMUMS = 2, WITH_MULTIPLIERS = 4, WITH_PLANE = 8 
     X(FORMAT_Q8_0, 1, 34, 0, 0)                                                                    \
     X(FORMAT_Q4_0, 1, 18, WITH_OFFSET, 8)                                                          \
     X(FORMAT_Q5_0, 1, 22, WITH_OFFSET, 16)                                                         \
-    X(FORMAT_Q4_K, 8, 144, WITH_OFFSET, 0)                                                         \
-    X(FORMAT_Q5_K, 8, 176, WITH_OFFSET, 0)                                                         \
+    X(FORMAT_Q4_K, 8, 144, WITH_OFFSET | WITH_ALIGNED_READS, 0)                                    \
+    X(FORMAT_Q5_K, 8, 176, WITH_OFFSET | WITH_ALIGNED_READS, 0)                                    \
     X(FORMAT_Q6_K, 8, 210, WITH_MULTIPLIERS, 0)                                                    \
     X(FORMAT_Q4_1, 1, 20, WITH_OFFSET, 0)                                                          \
     X(FORMAT_Q5_1, 1, 24, WITH_OFFSET, 0)                                                          \
@@ -41,6 +47,7 @@ template <int FORMAT> struct integer_format;
     template <> struct integer_format<ID> {                                                        \
         static constexpr int id = ID, flags = FLAGS, zero_point = ZERO_POINT;                      \
         static constexpr uint32_t block_groups = GROUPS, block_bytes = BYTES;                      \
+        static constexpr bool reads_aligned = (flags & WITH_ALIGNED_READS) != 0;                   \
         static constexpr bool has_offset = (flags & WITH_OFFSET) != 0,                             \
                               has_minimums = (flags & WITH_MINIMUMS) != 0,                         \
                               has_multipliers = (flags & WITH_MULTIPLIERS) != 0,                   \
@@ -137,20 +144,12 @@ DEVICE weight_group unpack_group(const uint8_t *row, uint32_t group, const card_
     return unpack_in_quad<FORMAT>(row, group / 4, group % 4, books);
 }
 
-/* N groups of a quad, from `first` on. Where it can, it reads 16 bytes at a time. */
-template <int FORMAT, int N>
+/* N groups of a quad, from `first` on. */
+template <int FORMAT, bool ALIGNED, int N>
 DEVICE void unpack_groups(weight_group (&w)[N], const uint8_t *row, uint32_t quad, uint32_t first,
                           const card_codebooks *books)
 {
-    if constexpr (FORMAT == FORMAT_Q4_K || FORMAT == FORMAT_Q5_K) {
-        if ((uintptr_t)row % 16 == 0) {
-#pragma unroll
-            for (int i = 0; i < N; i++)
-                w[i] = unpack_in_quad<FORMAT, true>(row, quad, first + i, books);
-            return;
-        }
-    }
 #pragma unroll
     for (int i = 0; i < N; i++)
-        w[i] = unpack_in_quad<FORMAT>(row, quad, first + i, books);
+        w[i] = unpack_in_quad<FORMAT, ALIGNED>(row, quad, first + i, books);
 }
