@@ -68,7 +68,9 @@ static void step(cuda_card *card, const op_deltanet *op, size_t row)
 static size_t spreading_bytes(const cuda_card *card, size_t n_blocks)
 {
     const size_t each = size_divide_up(n_blocks, card->facts.n_processors);
-    return each < 4 ? size_round_up(card->facts.shared_bytes / (each + 1), DRIVER_ALIGNMENT) : 0;
+    return size_max(delta_recur_shared_bytes(),
+                    size_round_up(card->facts.shared_bytes / (each + 1), DRIVER_ALIGNMENT) +
+                        DRIVER_ALIGNMENT);
 }
 
 static void run_rows(cuda_card *card, const op_deltanet *op)

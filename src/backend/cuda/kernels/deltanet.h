@@ -46,6 +46,7 @@ const void *kernel_delta_step(void);
 const void *kernel_delta_prepare(void);
 /* [strip][value head]. key_dim is at most DELTA_HELD_KEYS. */
 const void *kernel_delta_recur(size_t key_dim);
+size_t delta_recur_shared_bytes(void); /* the least that it needs */
 /* The history's blocks, and then those for [row][value head]. */
 const void *kernel_delta_finish(void);
 

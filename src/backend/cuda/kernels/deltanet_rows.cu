@@ -195,7 +195,7 @@ template <int KEYS>
 static __global__ void __launch_bounds__(DELTA_RECUR_THREADS, 1)
     delta_recur(const delta_arguments args)
 {
-    __shared__ staged_row<KEYS> batches[2][BATCH_ROWS + 1];
+    const auto batches = (staged_row<KEYS>(*)[BATCH_ROWS + 1]) dynamic_shared(); /* two */
     const int strip = blockIdx.x, head = blockIdx.y;
     float *out = own_values(args) + threadIdx.x;
     held_column<KEYS> column = {};
@@ -223,6 +223,11 @@ static __global__ void __launch_bounds__(DELTA_RECUR_THREADS, 1)
             }
         __syncthreads();
     }
+}
+
+size_t delta_recur_shared_bytes(void)
+{
+    return sizeof(staged_row<DELTA_HELD_KEYS>[2][BATCH_ROWS + 1]);
 }
 
 const void *kernel_delta_recur(size_t key_dim)
