@@ -138,6 +138,8 @@ static weir_status make_plan(weir_model *model, const weir_options *options,
     decoder_cost(model->decoder, &input);
     model->costs = input;
     STATUS_TRY(plan_make(&input, &model->decoder->plan, why));
+    if (seams->device.n_read_buffers)
+        model->decoder->plan.n_read_buffers = seams->device.n_read_buffers;
     model->context_is_planned = options->context == 0;
     model->budget.limit =
         model->budget.used + model->ceiling - outside - model->device_facts.host_bytes;

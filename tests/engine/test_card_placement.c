@@ -74,7 +74,7 @@ TEST(every_share_of_experts_gives_the_cpus_logits)
     }
 }
 
-/* With one slot in each set, every expert of a prompt reuses a set that another has just left. */
+/* Every expert of a prompt reuses a set of slots, and a read buffer, that another has just left. */
 TEST(experts_sent_through_the_device_give_the_cpus_logits)
 {
     weir_options options = on_device();
@@ -82,7 +82,8 @@ TEST(experts_sent_through_the_device_give_the_cpus_logits)
         options.expert_cache_bytes = m % 2 ? 0 : WEIR_NO_LIMIT;
         require_cpus_logits(
             models[m], &options,
-            (device_seams){.absent_share = 1, .send_from_rows = 1, .n_sender_slots = 1});
+            (device_seams){
+                .absent_share = 1, .send_from_rows = 1, .n_sender_slots = 1, .n_read_buffers = 2});
         require_cpus_logits(models[m], &options,
                             (device_seams){.absent_share = 0.6, .send_from_rows = 4});
     }
@@ -151,12 +152,11 @@ TEST(slots_follow_use)
         REQUIRE_OK(weir_evaluate(sequence, tokens, ROUND, 0, NULL, NULL, &why), why);
         weir_sequence_rewind(sequence, 0);
     }
-    /* The last layer routes only the single tokens, which are too few to move its experts. */
     assert_true(hit_rates[N_ROUNDS - 1] > hit_rates[0] + 0.2);
     close_sequence_and_model(sequence);
 }
 
-/* Takes all that the device has free, as a long context would. */
+/* Takes the device's memory, as a long context would. */
 static backend_buffer *crowd(const weir_sequence *sequence, size_t bytes)
 {
     backend_buffer *buffer = decoder_allocate(sequence->model->decoder, SIDE_DEVICE, bytes);
