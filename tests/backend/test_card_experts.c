@@ -35,11 +35,15 @@ static twin_matrix biased_matrix(twin *pair, backend_matrix shape)
     return matrix;
 }
 
-static void compare_ffn(const ffn_kind *kind, size_t n_rows, bool exact)
+/* The device's scratch is sized for device_rows. */
+static void compare_ffn(const ffn_kind *kind, size_t n_rows, size_t device_rows, bool exact)
 {
-    twin *pair = twin_open(&(twin_options){
-        .limits = {.rows = n_rows, .columns = kind->columns, .ffn_width = kind->width},
-        .exact = exact});
+    backend_limits limits = {.rows = n_rows, .columns = kind->columns, .ffn_width = kind->width};
+    twin *pair = twin_open(&(twin_options){.limits = limits, .exact = exact});
+    backend *card = pair->on[TWIN_DEVICE];
+    weir_error why;
+    limits.rows = device_rows;
+    REQUIRE_OK(card->ops->reserve(card, &limits, &why), why);
     const backend_ffn shapes = shapes_of(kind);
     const twin_matrix gate = biased_matrix(pair, shapes.gate), up = biased_matrix(pair, shapes.up);
     const twin_matrix down = biased_matrix(pair, shapes.down);
@@ -55,10 +59,10 @@ static void compare_ffn(const ffn_kind *kind, size_t n_rows, bool exact)
 TEST(dense_ffns_take_any_three_formats)
 {
     for (size_t k = 0; k < COUNT_OF(kinds); k++) {
-        compare_ffn(&kinds[k], 1, false);
-        compare_ffn(&kinds[k], 6, false);
-        compare_ffn(&kinds[k], k == 1 ? 141 : 20, false);
-        compare_ffn(&kinds[k], 3, true);
+        compare_ffn(&kinds[k], 1, 1, false);
+        compare_ffn(&kinds[k], 6, 6, false);
+        compare_ffn(&kinds[k], k == 1 ? 141 : 20, 141, false);
+        compare_ffn(&kinds[k], 3, 3, true);
     }
 }
 
@@ -173,8 +177,10 @@ TEST(many_choices_are_listed_by_expert)
 
 TEST(more_rows_than_the_scratch_holds_run_in_waves)
 {
-    for (size_t k = 0; k < COUNT_OF(kinds); k++)
+    for (size_t k = 0; k < COUNT_OF(kinds); k++) {
         compare_experts(&kinds[k], (routing){k < 3 ? 61 : 11, 4, 2, .every = 3, .limit_rows = 2});
+        compare_ffn(&kinds[k], k < 3 ? 40 : 9, 1 + k % 3, false);
+    }
 }
 
 TEST(an_output_that_does_not_fit_fails_the_next_wait)
@@ -199,8 +205,8 @@ TEST(experts_agree_at_real_widths)
     const ffn_kind kind = {FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K, 2048, 768};
     compare_experts(&kind, (routing){1, 32, 8, .every = 1, .limit_rows = 1});
     compare_experts(&kind, (routing){1500, 64, 8, .every = 2, .limit_rows = 128});
-    compare_ffn(&(ffn_kind){FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K, 2560, 9728}, 2, false);
-    compare_ffn(&(ffn_kind){FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K, 2560, 9728}, 201, false);
+    compare_ffn(&(ffn_kind){FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K, 2560, 9728}, 2, 2, false);
+    compare_ffn(&(ffn_kind){FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K, 2560, 9728}, 201, 201, false);
 }
 
 int main(int argc, char **argv)

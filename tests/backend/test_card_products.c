@@ -220,6 +220,18 @@ TEST(matrices_of_any_kinds_share_an_op_with_bias_and_scale)
     twin_close(pair);
 }
 
+/* The device gets scratch for fewer rows, as a real model's is capped. */
+TEST(products_larger_than_the_scratch_run_in_waves)
+{
+    const format_id mixed[] = {FORMAT_Q4_K, FORMAT_Q6_K, FORMAT_E8, FORMAT_F16};
+    twin *pair = open_for(41, 512);
+    backend *card = pair->on[TWIN_DEVICE];
+    weir_error why;
+    REQUIRE_OK(card->ops->reserve(card, &(backend_limits){.rows = 4, .columns = 512}, &why), why);
+    compare_four(pair, mixed, 41, true, false);
+    twin_close(pair);
+}
+
 TEST(products_agree_at_real_widths)
 {
     if (!twin_is_real())
@@ -245,6 +257,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(scale_planes_take_any_block_length),
         cmocka_unit_test(rotations_cover_every_segment),
         cmocka_unit_test(matrices_of_any_kinds_share_an_op_with_bias_and_scale),
+        cmocka_unit_test(products_larger_than_the_scratch_run_in_waves),
         cmocka_unit_test(products_agree_at_real_widths),
     };
     return RUN_TESTS(tests, argc, argv);
