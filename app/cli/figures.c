@@ -39,9 +39,10 @@ void speed_print_streaming(const speed_figures *speed, FILE *stream)
 
 void speed_print_device(const speed_figures *speed, const weir_model_info *info, FILE *stream)
 {
-    fprintf(stream, "%s: %d layers", info->device, info->device_layers);
+    fprintf(stream, "%s: %d layer%s", info->device, info->device_layers,
+            info->device_layers == 1 ? "" : "s");
     if (info->routed_bytes)
-        fprintf(stream, ", %.0f%% of the experts used", 100 * speed->device_hit_rate);
+        fprintf(stream, " and %.0f%% of expert lookups", 100 * speed->device_hit_rate);
 }
 
 void speed_add_to_json(const speed_figures *speed, json_object *object)

@@ -130,10 +130,8 @@ static void print_device(const plan_report *report)
                                  &report->forecast.device_full,
                                  info->routed_bytes ? "expert slots" : NULL,
                                  "the driver"};
-    printf("\n%s: a ceiling of %s; it runs the head and %s %d layers\n", info->device,
-           size_format(table.ceiling).text,
-           info->device_layers == report->forecast.layers ? "all" : "the last",
-           info->device_layers);
+    printf("\n%s: a ceiling of %s; it runs the head and %d of %d layers\n", info->device,
+           size_format(table.ceiling).text, info->device_layers, report->forecast.layers);
     print_table(&table);
     if (!info->routed_bytes)
         return;

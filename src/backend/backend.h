@@ -383,15 +383,6 @@ static inline bool backend_is_device(const backend *self)
     return self->ops->slot_experts != NULL;
 }
 
-/* Names the ceiling that a failed allocation met. */
-#define backend_no_memory(self, why, what)                                                         \
-    (backend_is_device(self)                                                                       \
-         ? status_fail((why), WEIR_NO_MEMORY,                                                      \
-                       "the GPU is out of memory for %s; raise --device-memory, close what else "  \
-                       "uses it, or use --device cpu",                                             \
-                       (what))                                                                     \
-         : status_no_memory((why), (what)))
-
 /* What `wait` reports when an expert's output did not fit its sum. */
 static inline weir_status backend_overflowed(weir_error *why)
 {
@@ -405,4 +396,17 @@ static inline weir_status backend_overflowed(weir_error *why)
 static inline weir_status backend_finish(backend *self, weir_error *why)
 {
     return self->ops->wait(self, self->ops->record(self), why);
+}
+
+/* Names the ceiling that a failed allocation met, unless it failed because the device is lost. */
+static inline weir_status backend_no_memory(backend *self, weir_error *why, const char *what)
+{
+    if (!backend_is_device(self))
+        return status_no_memory(why, what);
+    if (backend_finish(self, why) == WEIR_IO)
+        return WEIR_IO;
+    return status_fail(why, WEIR_NO_MEMORY,
+                       "the GPU is out of memory for %s; raise --device-memory, close what else "
+                       "uses it, or use --device cpu",
+                       what);
 }

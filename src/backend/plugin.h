@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     char name[96];       /* the maker's */
     size_t memory_bytes; /* the ceiling that applies */
+    size_t own_bytes;    /* that it takes before any buffer, even past the ceiling */
     size_t slack_bytes;  /* that rounding a few allocations up may waste */
     size_t host_bytes;   /* that its driver may yet take, unseen by the budget */
     double memory_rate;  /* bytes a second, by its data sheet */

@@ -58,7 +58,8 @@ static void warn(const weir_model *model, const weir_error *reason)
 weir_status device_open(weir_model *model, const weir_options *options, weir_error *why)
 {
     const char *text = is_auto(options) ? "cuda" : options->device;
-    if (strcmp(text, "cpu") == 0 || (is_auto(options) && model->ceiling < LEAST_AUTO_CEILING))
+    const bool is_tight = model->ceiling < LEAST_AUTO_CEILING && !options->device_memory_bytes;
+    if (strcmp(text, "cpu") == 0 || (is_auto(options) && is_tight))
         return WEIR_OK;
     device_name name;
     if (!parse_name(text, &name))
@@ -185,7 +186,8 @@ weir_status device_place(weir_model *model, const device_seams *seams, plan_inpu
     model->device_room = device->ops->free_bytes(device);
     const placement_input input = {
         .room = room_of(model),
-        .overhead = model->device_facts.memory_bytes - room_of(model),
+        .ceiling = model->device_facts.memory_bytes,
+        .overhead = model->device_facts.own_bytes + model->device_facts.slack_bytes,
         .n_layers = decoder->spec.n_layers,
         .trained_context = host->trained_context,
         .context = host->context,

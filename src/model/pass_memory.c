@@ -139,10 +139,12 @@ static weir_status make_blocks(model_pass *pass, weir_error *why)
         backend *owner = decoder->sides[side];
         if (pins &&
             !(pass->host_block_pins[side] = owner->ops->pin(owner, pass->host_block, host_bytes)))
-            return status_fail(why, WEIR_NO_MEMORY,
-                               "the GPU's driver refused to pin %s of memory; close other "
-                               "programs, or use --device cpu",
-                               size_format(host_bytes).text);
+            return backend_finish(owner, why) == WEIR_IO
+                       ? WEIR_IO
+                       : status_fail(why, WEIR_NO_MEMORY,
+                                     "the GPU's driver refused to pin %s of memory; close other "
+                                     "programs, or use --device cpu",
+                                     size_format(host_bytes).text);
         if (decoder_uses(decoder, side) && !(pass->blocks[side] = decoder_allocate(
                                                  decoder, side, lay_out_side(pass, side, chunk))))
             return backend_no_memory(owner, why, "a forward pass");

@@ -106,7 +106,8 @@ static weir_status fill_device(expert_store *store, resident_loader *loader, wei
 
 /* A few dozen tokens fill the cache. Left until then, its pages would be cleared one read at a
  * time, with the disk waiting; here every thread shares the work. */
-static weir_status make_slots(expert_store *store, resident_loader *loader, weir_error *why)
+static weir_status make_slots(expert_store *store, bool are_filled, resident_loader *loader,
+                              weir_error *why)
 {
     if (!cache_make_read_buffers(store->cache))
         return status_no_memory(why, "the expert cache");
@@ -118,14 +119,43 @@ static weir_status make_slots(expert_store *store, resident_loader *loader, weir
         made = cache_bytes_made(store->cache) < wanted
                    ? cache_make_ahead(store->cache, loader->team, 128 * MIB)
                    : 0;
-        loader->done += made;
+        loader->done += are_filled ? 0 : made;
         if (loader->progress &&
             !loader->progress(loader->progress_context, WEIR_STAGE_LOAD,
-                              made ? size_min(loader->done, loader->total) : loader->total,
+                              made || are_filled ? size_min(loader->done, loader->total)
+                                                 : loader->total,
                               loader->total))
             return status_fail(why, WEIR_CANCELLED, "loading was cancelled");
     }
     return WEIR_OK;
+}
+
+/* Reads the layer's experts that the device lacks into slots, as far as there are any. */
+static weir_status fill_slots(expert_store *store, size_t index, resident_loader *loader,
+                              weir_error *why)
+{
+    const store_layers *layers = &store->sources.layers;
+    const store_layer *layer = &layers->at[index];
+    const size_t first_id = store_expert_id(layers, index, 0);
+    expert_places *places = mem_alloc(loader->budget, layer->n_experts, sizeof *places);
+    if (!places)
+        return status_no_memory(why, "the experts");
+    for (size_t expert = 0; expert < layer->n_experts; expert++) {
+        const cache_slot *slot = cache_is_on_device(store->cache, first_id + expert)
+                                     ? NULL
+                                     : cache_claim(store->cache, first_id + expert, CLAIM_SPARE);
+        for (size_t part = 0; slot && part < EXPERT_PARTS; part++)
+            places[expert][part] =
+                (backend_ref){slot->buffer, fetcher_part_offset(&layer->experts[expert], part)};
+    }
+    const weir_status status =
+        resident_fill_experts(loader, store->options.host, layer, places, why);
+    for (size_t expert = 0; expert < layer->n_experts; expert++)
+        if (places[expert][0].buffer)
+            cache_end_read(store->cache, cache_find(store->cache, first_id + expert),
+                           status == WEIR_OK);
+    mem_free(places);
+    return status;
 }
 
 static bool allocate_tables(expert_store *store)
@@ -175,7 +205,10 @@ static weir_status fill_store(expert_store *store, const store_plan *plan, resid
                                 copies_digests(fetcher_copies(store->fetcher)), why));
     if (options->device.backend)
         STATUS_TRY(fill_device(store, loader, why));
-    STATUS_TRY(plan->streams ? make_slots(store, loader, why) : load_layers(store, loader, why));
+    STATUS_TRY(plan->streams ? make_slots(store, !plan->reads_disk, loader, why)
+                             : load_layers(store, loader, why));
+    for (size_t i = 0; plan->streams && !plan->reads_disk && i < sources->layers.count; i++)
+        STATUS_TRY(fill_slots(store, i, loader, why));
     store->round.quiet_since = clock_seconds();
     store->reader_runs = system_start_thread(&store->reader, reader_main, store) == 0;
     return store->reader_runs ? WEIR_OK : status_no_memory(why, "the thread that reads experts");

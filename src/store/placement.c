@@ -26,8 +26,7 @@ weir_status placement_make(const placement_input *in, store_placement *out, weir
         return status_fail(why, WEIR_NO_MEMORY,
                            "%s of the GPU's memory is too little for this model; it needs "
                            "--device-memory %zuM or more, or --device cpu",
-                           size_format(in->room + in->overhead).text,
-                           (least + in->overhead) / MIB + 1);
+                           size_format(in->ceiling).text, (least + in->overhead) / MIB + 1);
 
     /* A quarter of what is spare may go to the chunk. */
     for (store_placement longer = at; !in->chunk && longer.chunk < BEST_CHUNK; at = longer) {

@@ -5,8 +5,9 @@
 #include "base/status.h"
 
 typedef struct {
-    size_t room;     /* under the device's ceiling */
-    size_t overhead; /* the rest of that ceiling */
+    size_t ceiling;
+    size_t overhead; /* that the device takes for itself */
+    size_t room;     /* that this leaves, if any */
     size_t n_layers, trained_context;
     size_t context, chunk; /* the user's, or 0 */
     size_t least_host_layers;

@@ -176,3 +176,24 @@ weir_status resident_load(resident_loader *loader, backend *device, const reside
         items[i].out->buffer = *buffer;
     return resident_fill(loader, device, items, n_items, why);
 }
+
+weir_status resident_fill_experts(resident_loader *loader, backend *device,
+                                  const store_layer *layer, expert_places *places, weir_error *why)
+{
+    resident_item *items =
+        mem_alloc(loader->budget, layer->n_experts * EXPERT_PARTS, sizeof *items);
+    if (!items)
+        return status_no_memory(why, "the experts");
+    size_t n = 0;
+    for (size_t part = 0; part < EXPERT_PARTS; part++) { /* in the order that stacked files have */
+        for (size_t expert = 0; expert < layer->n_experts; expert++) {
+            items[n] = (resident_item){.source = store_expert_part(&layer->experts[expert], part),
+                                       .out = &places[expert][part]};
+            items[n].source.in_file_order = true;
+            n += places[expert][0].buffer && items[n].source.extent.bytes;
+        }
+    }
+    const weir_status status = resident_fill(loader, device, items, n, why);
+    mem_free(items);
+    return status;
+}

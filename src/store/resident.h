@@ -38,3 +38,9 @@ weir_status resident_load(resident_loader *loader, backend *device, const reside
 /* The same for items that have their places already. */
 weir_status resident_fill(resident_loader *loader, backend *device, const resident_item *items,
                           size_t n_items, weir_error *why);
+
+/* Reads a layer's experts as the file has them, each part to its place. An expert whose first part
+ * has none is left out. */
+typedef backend_ref expert_places[EXPERT_PARTS];
+weir_status resident_fill_experts(resident_loader *loader, backend *device,
+                                  const store_layer *layer, expert_places *places, weir_error *why);

@@ -162,31 +162,21 @@ static weir_status place_experts(store_tier *tier, weir_error *why)
     return WEIR_OK;
 }
 
-/* In the order that stacked files have. */
-static weir_status load_layer(store_tier *tier, size_t layer, resident_loader *loader,
+static weir_status load_layer(store_tier *tier, size_t index, resident_loader *loader,
                               weir_error *why)
 {
-    const store_layers *layers = tier->options.layers;
-    const size_t most = tier->layers[layer].n_held * EXPERT_PARTS;
-    resident_item *items = mem_alloc(loader->budget, most, sizeof *items);
-    backend_ref *parts = mem_alloc(loader->budget, most, sizeof *parts);
-    size_t n = 0;
-    for (size_t part = 0; items && parts && part < EXPERT_PARTS; part++) {
-        for (size_t number = 0; number < layers->at[layer].n_experts; number++) {
-            const store_expert *expert = &layers->at[layer].experts[number];
-            const backend_ref place = tier->places[store_expert_id(layers, layer, number)];
-            if (!place.buffer || !store_expert_part(expert, part).extent.bytes)
-                continue;
-            parts[n] = backend_at(place, tier_part_offset(expert, part));
-            items[n] = (resident_item){.source = store_expert_part(expert, part), .out = &parts[n]};
-            n++;
-        }
-    }
-    const weir_status status = items && parts
-                                   ? resident_fill(loader, tier->options.device, items, n, why)
-                                   : status_no_memory(why, "the experts");
-    mem_free(parts);
-    mem_free(items);
+    const store_layer *layer = &tier->options.layers->at[index];
+    const backend_ref *slots = tier->places + store_expert_id(tier->options.layers, index, 0);
+    expert_places *places = mem_alloc(loader->budget, layer->n_experts, sizeof *places);
+    if (!places)
+        return status_no_memory(why, "the experts");
+    for (size_t expert = 0; expert < layer->n_experts; expert++)
+        for (size_t part = 0; part < EXPERT_PARTS; part++)
+            places[expert][part] =
+                backend_at(slots[expert], tier_part_offset(layer->experts, part));
+    const weir_status status =
+        resident_fill_experts(loader, tier->options.device, layer, places, why);
+    mem_free(places);
     return status;
 }
 

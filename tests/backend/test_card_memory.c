@@ -114,6 +114,24 @@ TEST(an_event_can_be_waited_for_long_after_it_was_recorded)
     twin_close(pair);
 }
 
+/* The plan allows a sixteenth for waste. */
+TEST(pages_of_any_size_fill_the_drivers_units_at_real_widths)
+{
+    static const size_t page_kib[] = {16, 48, 72, 88, 320};
+    for (size_t i = 0; i < COUNT_OF(page_kib); i++) {
+        setenv("WEIR_EMULATED_UNIT", "2M", 1);
+        twin *pair = twin_open(&(twin_options){.memory_bytes = twin_is_real() ? GIB : 64 * MIB});
+        unsetenv("WEIR_EMULATED_UNIT");
+        backend *card = pair->on[TWIN_DEVICE];
+        const size_t room = card->ops->free_bytes(card) / (2 * MIB) * (2 * MIB);
+        size_t held = 0;
+        while (card->ops->allocate(card, page_kib[i] * KIB))
+            held += page_kib[i] * KIB;
+        assert_in_range(held, room / 16 * 15, room);
+        twin_close(pair);
+    }
+}
+
 TEST(allocations_stop_at_the_ceiling_and_are_refunded)
 {
     const size_t ceiling = twin_is_real() ? 2 * GIB : 8 * MIB, bytes = ceiling / 16;
@@ -226,6 +244,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(copies_of_any_size_and_alignment_arrive),
         cmocka_unit_test(staging_waits_for_its_event_and_later_ops_wait_for_it),
         cmocka_unit_test(an_event_can_be_waited_for_long_after_it_was_recorded),
+        cmocka_unit_test(pages_of_any_size_fill_the_drivers_units_at_real_widths),
         cmocka_unit_test(allocations_stop_at_the_ceiling_and_are_refunded),
         cmocka_unit_test(repeated_launches_see_new_data_and_new_arguments),
         cmocka_unit_test(repeated_launches_are_replayed_and_nothing_leaks),

@@ -70,7 +70,7 @@ TEST(every_share_of_experts_gives_the_cpus_logits)
         assert_int_equal(info.device_expert_bytes,
                          info.routed_bytes / N_EXPERTS * (N_EXPERTS - absent));
         assert_int_equal(info.device_expert_hits == 0, absent == N_EXPERTS);
-        assert_int_equal(info.disk_bytes == 0, absent == 0);
+        assert_int_equal(info.disk_bytes, 0); /* the host loaded the others */
     }
 }
 
@@ -225,6 +225,24 @@ TEST(a_cancelled_pass_leaves_no_trace)
     free(tokens);
 }
 
+TEST(a_lost_device_is_not_mistaken_for_a_full_one)
+{
+    if (twin_is_real())
+        SKIP("only the emulation can be lost on demand");
+    weir_error why;
+    const weir_options options = on_device();
+    setenv("WEIR_EMULATED_FAIL_LAUNCH", "5", 1);
+    weir_sequence *sequence = open_sequence(MODEL("mixtral"), &options, NULL);
+    unsetenv("WEIR_EMULATED_FAIL_LAUNCH");
+    int32_t *tokens = random_tokens(1000, 5);
+    for (size_t n = 1; n <= 1000; n *= 1000) { /* the second needs new pages */
+        assert_int_equal(weir_evaluate(sequence, tokens, n, 0, NULL, NULL, &why), WEIR_IO);
+        assert_non_null(strstr(why.message, "the GPU (Emulated card) failed"));
+    }
+    close_sequence_and_model(sequence);
+    free(tokens);
+}
+
 /* Either the run gives the CPU's logits, or it says that memory ran out. */
 TEST(each_failed_host_allocation_is_reported_or_survived)
 {
@@ -273,6 +291,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(slots_follow_use),
         cmocka_unit_test(slots_give_way_and_return_in_mid_run),
         cmocka_unit_test(a_cancelled_pass_leaves_no_trace),
+        cmocka_unit_test(a_lost_device_is_not_mistaken_for_a_full_one),
         cmocka_unit_test(each_failed_host_allocation_is_reported_or_survived),
     };
     return RUN_TESTS(tests, argc, argv);

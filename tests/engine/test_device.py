@@ -73,6 +73,7 @@ def test_auto_takes_a_card_for_a_bf16_model(with_a_card):
     assert plan["device"]["layers"] == plan["layers"]
     assert plan["device"]["resident_bytes"] == plan["resident_bytes"]
     assert plan["device"]["empty_context"]["expert_bytes"] == plan["routed_bytes"]
+    assert plan["empty_context"]["expert_bytes"] == 0
     assert not plan["streams_experts"]
     assert warnings == ""
     assert with_a_card(*greedy(3))[0]["device_hit_rate"] == 1
@@ -126,7 +127,7 @@ def test_decode_replays_graphs(counted):
 
 
 def test_the_least_ceiling_is_named_and_holds(weir, weir_json, counted):
-    error = weir(*greedy(4), *EMULATED, "--device-memory", "100K", status=1).stderr
+    error = weir(*greedy(4), *EMULATED, "--device-memory", "1K", status=1).stderr
     least = int(re.search(r"--device-memory (\d+)M", error)[1])
     result, counts = counted(*greedy(4), "--device-memory", f"{least}M")
     assert result["ids"] == weir_json(*greedy(4), "--device", "cpu")["ids"]
@@ -147,7 +148,7 @@ def test_a_full_context_stays_under_the_ceiling(weir_json, counted, tmp_path, ki
 def test_the_plan_shows_the_placement(weir, weir_json):
     plan = ("plan", ROUTED, *EMULATED, "--context", 200, "--chunk", 32, "--device-memory", "700K")
     text = weir(*plan).stdout
-    assert "Emulated card: a ceiling of 700.0 KiB; it runs the head and all 2 layers" in text
+    assert "Emulated card: a ceiling of 700.0 KiB; it runs the head and 2 of 2 layers" in text
     assert re.search(r"Slots hold [\d.]+% of the experts, falling", text)
     figures = weir_json(*plan)
     device = figures["device"]

@@ -196,10 +196,10 @@ static void upload_codebooks(cuda_card *card, card_codebooks *to)
     driver_upload_now(card->driver, to->fp4, levels_fp4, sizeof levels_fp4);
 }
 
-static weir_status furnish(cuda_card *card, mem_budget *budget, size_t limit, weir_error *why)
+static weir_status furnish(cuda_card *card, mem_budget *budget, weir_error *why)
 {
     card->queue = queue_open(budget);
-    card->heap = heap_open(card, budget, limit);
+    card->heap = heap_open(card, budget);
     card->host_overflowed = mem_alloc_pages(budget, MEM_PAGE);
     if (!card->queue || !card->heap || !card->host_overflowed)
         return status_no_memory(why, "the GPU's queue");
@@ -242,13 +242,15 @@ static weir_status open_card(backend **out, plugin_facts *facts, const plugin_op
                             .host_bytes = own->later_host_bytes,
                             .memory_rate = own->memory_rate};
     snprintf(facts->name, sizeof facts->name, "%s", own->name);
-    status = furnish(card, options->budget,
-                     ceiling - size_min(ceiling, own->own_bytes + own->later_bytes), why);
-    if (status == WEIR_OK)
-        *out = &card->base;
-    else
+    status = furnish(card, options->budget, why);
+    if (status != WEIR_OK) {
         close_card(&card->base);
-    return status;
+        return status;
+    }
+    const size_t drivers = own->own_bytes + own->later_bytes;
+    facts->own_bytes = drivers + heap_set_limit(card->heap, ceiling - size_min(ceiling, drivers));
+    *out = &card->base;
+    return WEIR_OK;
 }
 
 WEIR_API const plugin_entry weir_plugin = {PLUGIN_FINGERPRINT, open_card};

@@ -4,12 +4,13 @@
 #include "base/poison.h"
 
 #define SLAB_BYTES (16 * MIB)
-enum { SLAB_BUFFERS = 64 };
+enum { SLAB_BUFFERS = 1024 }; /* enough for the smallest pages to fill a unit */
 
 typedef struct {
     uint8_t *start;
     size_t charged, buffer_bytes, capacity;
-    uint64_t taken, stale; /* a bit for each buffer */
+    size_t n_taken, n_ever_taken; /* the lowest free buffer always goes first */
+    uint64_t taken[SLAB_BUFFERS / 64];
 } slab;
 
 struct card_heap {
@@ -20,11 +21,11 @@ struct card_heap {
     size_t n_slabs, capacity;
 };
 
-card_heap *heap_open(cuda_card *card, mem_budget *budget, size_t limit)
+card_heap *heap_open(cuda_card *card, mem_budget *budget)
 {
     card_heap *heap = mem_alloc(budget, 1, sizeof *heap);
     if (heap)
-        *heap = (card_heap){card, budget, limit,
+        *heap = (card_heap){card, budget, SIZE_MAX / 4,
                             .unit = size_max(card->facts.allocation_unit, DRIVER_ALIGNMENT)};
     return heap;
 }
@@ -37,6 +38,12 @@ void heap_close(card_heap *heap)
         driver_free(heap->card->driver, heap->slabs[i].start);
     mem_free(heap->slabs);
     mem_free(heap);
+}
+
+size_t heap_set_limit(card_heap *heap, size_t limit)
+{
+    heap->limit = size_max(limit, heap->used);
+    return heap->used;
 }
 
 size_t heap_free_bytes(const card_heap *heap)
@@ -54,7 +61,7 @@ static void zero_now(card_heap *heap, void *start, size_t bytes)
 /* A slab holds about as many buffers as there are of that size already. */
 static slab *add_slab(card_heap *heap, size_t buffer_bytes, size_t n_alike)
 {
-    const size_t wanted = size_min(size_min(n_alike, SLAB_BUFFERS) * buffer_bytes,
+    const size_t wanted = size_min(size_min(n_alike, SLAB_BUFFERS / 2) * buffer_bytes,
                                    size_min(SLAB_BYTES, heap_free_bytes(heap) / 8));
     const size_t bytes =
         size_round_up(size_max(wanted / buffer_bytes, 1) * buffer_bytes, heap->unit);
@@ -76,6 +83,17 @@ static slab *add_slab(card_heap *heap, size_t buffer_bytes, size_t n_alike)
     return &slabs[heap->n_slabs++];
 }
 
+static size_t take_lowest(slab *home)
+{
+    size_t word = 0;
+    while (home->taken[word] == UINT64_MAX)
+        word++;
+    const int bit = __builtin_ctzll(~home->taken[word]);
+    home->taken[word] |= UINT64_C(1) << bit;
+    home->n_taken++;
+    return 64 * word + (size_t)bit;
+}
+
 void *heap_allocate(card_heap *heap, size_t bytes)
 {
     if (bytes > heap->limit)
@@ -88,18 +106,18 @@ void *heap_allocate(card_heap *heap, size_t bytes)
         if (other->buffer_bytes != buffer_bytes)
             continue;
         n_alike += other->capacity;
-        if (other->taken != UINT64_MAX >> (SLAB_BUFFERS - other->capacity))
+        if (other->n_taken < other->capacity)
             home = other;
     }
     if (!home && !(home = add_slab(heap, buffer_bytes, n_alike)))
         return NULL;
-    const int index = __builtin_ctzll(~home->taken);
+    const size_t index = take_lowest(home);
     uint8_t *buffer = home->start + index * buffer_bytes;
-    home->taken |= UINT64_C(1) << index;
     const size_t readable = size_round_up(bytes, 16);
     ASAN_UNPOISON_MEMORY_REGION(buffer, readable);
-    if (home->stale >> index & 1)
+    if (index < home->n_ever_taken)
         zero_now(heap, buffer, readable);
+    home->n_ever_taken = size_max(home->n_ever_taken, index + 1);
     return buffer;
 }
 
@@ -110,11 +128,10 @@ void heap_release(card_heap *heap, void *buffer)
         const size_t offset = (uintptr_t)buffer - (uintptr_t)home->start;
         if (offset >= home->charged)
             continue;
-        const uint64_t bit = UINT64_C(1) << offset / home->buffer_bytes;
-        home->taken &= ~bit;
-        home->stale |= bit;
+        const size_t index = offset / home->buffer_bytes;
+        home->taken[index / 64] &= ~(UINT64_C(1) << index % 64);
         ASAN_POISON_MEMORY_REGION(buffer, home->buffer_bytes);
-        if (!home->taken) {
+        if (--home->n_taken == 0) {
             driver_free(heap->card->driver, home->start);
             heap->used -= home->charged;
             *home = heap->slabs[--heap->n_slabs];

@@ -60,6 +60,7 @@ weir_status driver_open(cuda_driver **out, driver_facts *facts, int ordinal, wei
     *facts = {};
     strcpy(facts->name, "Emulated card");
     facts->total_bytes = setting("WEIR_EMULATED_MEMORY", GIB);
+    facts->allocation_unit = setting("WEIR_EMULATED_UNIT", 0);
     facts->n_processors = 4;
     facts->architecture = (int)setting("WEIR_EMULATED_ARCHITECTURE", 90);
     facts->shared_bytes = (facts->architecture < 80 ? 64 : 99) * KIB;

@@ -77,11 +77,13 @@ static weir_status count_cards(int ordinal, weir_error *why)
         return status_fail(why, WEIR_UNSUPPORTED, "no NVIDIA driver is installed");
     const cudaError_t result = cudaGetDeviceCount(&count);
     if (result == cudaErrorInsufficientDriver)
-        return status_fail(why, WEIR_BAD_FILE,
+        return status_fail(why, WEIR_IO,
                            "the NVIDIA driver supports CUDA %d.%d, but the plug-in needs %d",
                            version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+    const bool has_none = result == cudaErrorNoDevice || result == cudaErrorStubLibrary;
     if (result != cudaSuccess)
-        return status_fail(why, WEIR_UNSUPPORTED, "%s", cudaGetErrorString(result));
+        return status_fail(why, has_none ? WEIR_UNSUPPORTED : WEIR_IO, "%s",
+                           cudaGetErrorString(result));
     if (ordinal >= count)
         return status_fail(why, WEIR_UNSUPPORTED, "the cards here are numbered 0 to %d", count - 1);
     return WEIR_OK;
@@ -145,10 +147,17 @@ void *driver_allocate(cuda_driver *driver, size_t bytes)
     return result != cudaErrorMemoryAllocation && succeeded(driver, result) ? device : NULL;
 }
 
-void driver_free(cuda_driver *driver, void *device)
+/* Not the whole device, which is an error while another model's thread is making a graph. */
+static void drain_lanes(cuda_driver *driver)
 {
     cudaSetDevice(driver->ordinal);
-    succeeded(driver, cudaDeviceSynchronize());
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        succeeded(driver, cudaStreamSynchronize(driver->lanes[i]));
+}
+
+void driver_free(cuda_driver *driver, void *device)
+{
+    drain_lanes(driver);
     succeeded(driver, cudaFree(device));
 }
 
@@ -275,5 +284,5 @@ void driver_lane_awaits(cuda_driver *driver, driver_lane lane, size_t event)
 void driver_await(cuda_driver *driver, size_t event)
 {
     if (!enter(driver) || !succeeded(driver, cudaEventSynchronize(driver->events[event])))
-        cudaDeviceSynchronize();
+        drain_lanes(driver);
 }
