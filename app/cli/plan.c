@@ -28,6 +28,8 @@ static weir_status forecast_model(const cli_args *args, scratch_folder *stand_in
     STATUS_TRY(hub_preview(args->model, args->revision, stand_in, &model, why));
     weir_options options = args->load;
     options.warning = show_warning;
+    if (stand_in->remover) /* it has only headers to compare them with */
+        options.n_mirrors = 0;
     const weir_status status =
         weir_model_forecast(model.path.text, &options, &report->info, &report->forecast, why);
     if (stand_in->remover) {

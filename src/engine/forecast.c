@@ -2,8 +2,10 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "base/system.h"
 #include "engine/device.h"
 #include "engine/estimate.h"
+#include "store/copies.h"
 
 typedef struct {
     const format *kind;
@@ -114,6 +116,40 @@ static size_t least_ceiling(const weir_model *model)
     return plan_make(&ample, &plan, NULL) == WEIR_OK ? plan.least_ceiling : 0;
 }
 
+/* A plan may be meant for a larger machine, so this is no failure. */
+static void warn_of_ceiling(const weir_model *model)
+{
+    const size_t most = system_resident_bytes() + system_available_bytes();
+    if (model->ceiling <= most)
+        return;
+    weir_error warning;
+    status_write(
+        &warning,
+        "--memory is %s, but only %s is available here, so this machine may not keep to the plan",
+        size_format(model->ceiling).text, size_format(most).text);
+    model->warning(model->progress_context, warning.message);
+}
+
+/* As loading would. */
+static weir_status warn_of_mirrors(weir_model *model, const weir_options *options, weir_error *why)
+{
+    weir_options settings = WEIR_OPTIONS_INIT;
+    engine_copy_sized(&settings, options);
+    const expert_sources sources = decoder_expert_sources(model->decoder);
+    if (!settings.n_mirrors || !experts_routed_bytes(&sources))
+        return WEIR_OK;
+    store_notices notices = {0};
+    const copies_options files = {&model->budget,  &sources.layers,  sources.files,
+                                  sources.n_files, settings.mirrors, settings.n_mirrors,
+                                  &notices};
+    store_copies *copies;
+    STATUS_TRY(copies_open(&copies, &files, why));
+    copies_close(copies);
+    for (const char *message; (message = notices_take(&notices));)
+        model->warning(model->progress_context, message);
+    return WEIR_OK;
+}
+
 weir_status weir_model_forecast(const char *path, const weir_options *options,
                                 weir_model_info *info, weir_forecast *forecast, weir_error *error)
 {
@@ -138,7 +174,11 @@ weir_status weir_model_forecast(const char *path, const weir_options *options,
                 all.device_empty = device_divide(model, 1);
                 all.device_full = device_divide(model, (size_t)planned.context);
             }
-            if (all.measure)
+            if (model->warning) {
+                warn_of_ceiling(model);
+                status = warn_of_mirrors(model, options, error);
+            }
+            if (status == WEIR_OK && all.measure)
                 status = estimate_speeds(model, &all, error);
         } else {
             planned.minimum_memory_bytes = least_ceiling(model);

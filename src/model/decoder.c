@@ -161,8 +161,8 @@ void decoder_cost(const model_decoder *decoder, plan_input *input)
     const size_t longest_row = size_max(limits.columns, limits.ffn_width) * sizeof(float);
     const expert_sources sources = decoder_expert_sources(decoder);
     input->taken += resident_staging_bytes(decoder->n_threads, longest_row);
-    input->resident_bytes =
-        mem_cost(decoder_resident_bytes_on(decoder, SIDE_HOST)) + mem_cost(1); /* in two buffers */
+    input->resident_bytes = decoder_resident_bytes_on(decoder, SIDE_HOST);
+    input->taken += 2 * mem_cost(1); /* the most that their two buffers add */
     experts_cost(&sources, input);
 }
 

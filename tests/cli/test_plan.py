@@ -205,3 +205,21 @@ def test_says_when_the_disk_cannot_be_measured(build, wide_model):
     result = json.loads(plan("--json"))
     assert result["expected_decode_tok_s"] is result["expected_prefill_tok_s"] is None
     assert result["more_memory"][-1]["expected_decode_tok_s"] > 0
+
+
+def test_it_warns_of_a_ceiling_above_the_machines_memory(weir):
+    assert weir("plan", MOE, "--no-probe", "--memory", "900M").stderr == ""
+    assert "is available here" in weir("plan", MOE, "--no-probe", "--memory", "900T").stderr
+
+
+def test_it_warns_of_a_mirror_that_would_be_dropped(weir, tmp_path):
+    plan = ("plan", MOE, "--no-probe", "--mirror", tmp_path)
+    assert "it has no model.safetensors" in weir(*plan).stderr
+    (tmp_path / "model.safetensors").write_bytes((MOE / "model.safetensors").read_bytes())
+    assert weir(*plan).stderr == ""
+
+
+def test_a_refusal_gives_the_weights_as_the_plan_does(weir):
+    done = weir("plan", MOE, "--memory", "1M", status=1)
+    size = re.search(r"weights: (\S+ \S+) resident", done.stdout)[1]
+    assert f"resident weights take {size};" in done.stderr
