@@ -3,6 +3,8 @@
  * that at least n_chosen reach leaves about a dozen to count among. */
 #include "backend/cuda/kernels/route.h"
 
+#include <float.h>
+
 #include "backend/cuda/kernels/common.cuh"
 
 struct route_room {
@@ -159,7 +161,9 @@ static __global__ void __launch_bounds__(ROUTE_THREADS) route_rows(const route_a
 
     for (int i = (int)threadIdx.x; i < args.n_experts; i += (int)blockDim.x) {
         const float score = scores[i], bias = args.bias ? args.bias[i] : 0;
-        ranks[i] = args.bias ? (args.squashes ? sigmoid(score) : score) + bias : score;
+        const float rank = args.bias ? (args.squashes ? sigmoid(score) : score) + bias : score;
+        /* ptxas 13.0 drops the flush of denormals from insert_highest's comparison. */
+        ranks[i] = fabsf(rank) < FLT_MIN ? 0 : rank;
     }
     __syncthreads();
     if (args.n_groups)
