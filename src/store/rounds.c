@@ -111,15 +111,24 @@ static double idle_reads(const expert_store *store, size_t layer)
            (double)bytes;
 }
 
+static bool lacks_experts(const expert_store *store, size_t layer)
+{
+    const store_layers *layers = &store->sources.layers;
+    for (size_t expert = 0; expert < layers->at[layer].n_experts; expert++) {
+        const size_t id = store_expert_id(layers, layer, expert);
+        if (!cache_find(store->cache, id) && !cache_is_on_device(store->cache, id))
+            return true;
+    }
+    return false;
+}
+
 bool experts_want_guess(expert_store *store, size_t layer)
 {
     if (!store->sources.layers.at[layer].n_experts || store->options.guessing == GUESS_NEVER)
         return false;
     pthread_mutex_lock(&store->lock);
     const bool wanted =
-        !store->layers[layer].buffer &&
-        (!store->tier ||
-         tier_count_held(store->tier, layer) < store->sources.layers.at[layer].n_experts) &&
+        !store->layers[layer].buffer && lacks_experts(store, layer) &&
         (store->options.guessing == GUESS_ALWAYS || store->n_rounds % GUESS_SAMPLING == 0 ||
          guesses_could_pay(&store->guesses, store->round.mode, idle_reads(store, layer)));
     pthread_mutex_unlock(&store->lock);
