@@ -14,6 +14,7 @@ size_t team_size(const thread_team *team);
 /* Does tasks [first, end). `thread` is below team_size, and no two calls share one at a time. */
 typedef void (*team_work)(void *context, size_t first, size_t end, size_t thread);
 
-/* Returns when every task is done, each in Weir's float mode. Threads claim shrinking runs of
- * neighbouring tasks, so a slow thread takes fewer, and one that is not running holds no one up. */
+/* Returns when every task is done, each in Weir's float mode. Each thread goes in order through a
+ * share of neighbouring tasks, and then takes from the end of the others'. So a slow thread does
+ * fewer, and one that is not running holds up nothing that it has not begun. */
 void team_run(thread_team *team, size_t n_tasks, team_work work, void *context);

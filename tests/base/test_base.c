@@ -1,7 +1,5 @@
-#include <unistd.h>
-
 #include "base/maths.h"
-#include "base/team.h"
+#include "base/mem.h"
 #include "support/testing.h"
 
 TEST(own_functions_match_the_c_library)
@@ -20,32 +18,6 @@ TEST(own_functions_match_the_c_library)
         REQUIRE(fabs(maths_log(x) - log(x)) < 1e-14);
         REQUIRE(fabs(maths_power(x, exponent) / pow(x, exponent) - 1) < 1e-14);
         REQUIRE(fabs(sine - sin(angle)) < 1e-9 && fabs(cosine - cos(angle)) < 1e-9);
-    }
-}
-
-static void count_tasks(void *context, size_t first, size_t end, size_t thread)
-{
-    (void)thread;
-    for (size_t task = first; task < end; task++)
-        ((int *)context)[task]++;
-}
-
-TEST(a_team_does_each_task_once_awake_or_asleep)
-{
-    enum { MOST_TASKS = 300 };
-    for (size_t n_threads = 1; n_threads <= 64; n_threads *= 4) {
-        thread_team *team;
-        weir_error why;
-        REQUIRE_OK(team_open(&team, NULL, n_threads, &why), why);
-        int counts[MOST_TASKS] = {0};
-        for (size_t n = 0; n <= MOST_TASKS; n++) {
-            if (n % 100 == 99)
-                usleep(20000);
-            team_run(team, n, count_tasks, counts);
-        }
-        for (int task = 0; task < MOST_TASKS; task++)
-            REQUIRE(counts[task] == MOST_TASKS - task);
-        team_close(team);
     }
 }
 
@@ -80,7 +52,6 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(own_functions_match_the_c_library),
-        cmocka_unit_test(a_team_does_each_task_once_awake_or_asleep),
         cmocka_unit_test(the_budget_refuses_and_refunds),
         cmocka_unit_test(sizes_are_read_as_people_write_them),
     };

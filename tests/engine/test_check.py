@@ -15,6 +15,13 @@ def test_every_fixture(weir_json, model, precision):
     assert ("empty-expert-cache" in ran) == ("moe" in model or "mixtral" in model)
 
 
+@pytest.mark.parametrize("model", ["quantised-moe/gguf", "qwen35-moe", "deepseek-v32-moe"])
+def test_64_threads_give_the_bits_of_one(weir_json, model):
+    ids = MODELS / model.split("/")[0] / "ids.json"
+    result = weir_json("check", MODELS / model, "--ids", ids, "--threads", 64)
+    assert "one-thread" in assert_exact(result)
+
+
 @pytest.mark.parametrize("split", [1, 63, 64, 65, 699])
 def test_any_split_of_a_long_sequence(weir_json, split):
     ids = json.dumps([i * i % 301 for i in range(700)])
