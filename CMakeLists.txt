@@ -29,7 +29,8 @@ include_directories(include src)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc libxxhash hwloc)
+pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc libxxhash
+                  hwloc>=2.4)
 pkg_check_modules(PROGRAM_DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libedit)
 pkg_check_modules(URING IMPORTED_TARGET liburing)
 

@@ -52,7 +52,7 @@ static bool charge(mem_budget *budget, size_t bytes, bool reclaims)
     return true;
 }
 
-static void *map_zeroed(size_t bytes)
+static void *map_zeroed(const mem_budget *budget, size_t bytes)
 {
     void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
@@ -61,6 +61,8 @@ static void *map_zeroed(size_t bytes)
     if (bytes >= HUGE_PAGE)
         madvise(start, bytes, MADV_HUGEPAGE);
 #endif
+    if (bytes >= HUGE_PAGE && budget && budget->place)
+        budget->place(budget->place_context, start, bytes);
     return start;
 }
 
@@ -82,8 +84,8 @@ static void *allocate(mem_budget *budget, size_t bytes, size_t alignment)
     };
     if (!charge(budget, header.charged, true))
         return NULL;
-    header.start =
-        header.mapped ? map_zeroed(header.charged) : heap_zeroed(alignment + bytes, alignment);
+    header.start = header.mapped ? map_zeroed(budget, header.charged)
+                                 : heap_zeroed(alignment + bytes, alignment);
     if (!header.start) {
         if (budget)
             budget->used -= header.charged;
@@ -112,7 +114,7 @@ bool mem_alloc_spare_run(mem_budget *budget, size_t bytes, size_t count, void **
     const size_t each = mem_cost(bytes);
     if (!charge(budget, count * each, false))
         return false;
-    char *run = HEAP_ONLY ? NULL : map_zeroed(count * each);
+    char *run = HEAP_ONLY ? NULL : map_zeroed(budget, count * each);
     for (size_t i = 0; i < count; i++) {
         char *start = HEAP_ONLY ? heap_zeroed(each, MEM_PAGE) : run ? run + i * each : NULL;
         if (!start) {

@@ -13,6 +13,9 @@ typedef struct mem_budget {
     /* Asked to free something when a request does not fit. Returns false if it has nothing. */
     bool (*reclaim)(void *context);
     void *reclaim_context;
+    /* If set, says where a large block should lie, before any of its pages is touched. */
+    void (*place)(const void *context, void *start, size_t bytes);
+    const void *place_context;
     /* For tests: when positive, counts requests down, and the one that reaches zero fails. */
     atomic_long fail_countdown;
 } mem_budget;

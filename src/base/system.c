@@ -1,8 +1,8 @@
 #include "base/system.h"
 
-#include <hwloc.h>
 #include <malloc.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -90,22 +90,9 @@ static size_t cpu_quota(const char *folder)
     return quota && period ? size_divide_up(quota, period) : SIZE_MAX;
 }
 
-size_t system_cores(void)
+size_t system_cpu_quota(void)
 {
-    hwloc_topology_t topology;
-    if (hwloc_topology_init(&topology) != 0)
-        return 1;
-    size_t cores = 0;
-    hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
-    if (allowed && hwloc_topology_load(topology) == 0 &&
-        hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) == 0) {
-        const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
-        for (hwloc_obj_t core = NULL; (core = hwloc_get_next_obj_by_depth(topology, depth, core));)
-            cores += hwloc_bitmap_intersects(core->cpuset, allowed) != 0;
-    }
-    hwloc_bitmap_free(allowed);
-    hwloc_topology_destroy(topology);
-    return size_max(1, size_min(cores, least_in_groups("cpu", cpu_quota)));
+    return least_in_groups("cpu", cpu_quota);
 }
 
 size_t system_available_bytes(void)

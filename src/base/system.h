@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <stddef.h>
 
-/* Physical cores that the process may run on, capped by any CPU quota. At least 1. */
-size_t system_cores(void);
+/* How many cores' time the process may take, rounded up. SIZE_MAX if there is no limit. */
+size_t system_cpu_quota(void);
 
 /* What the process could take without pushing others out, and how much of that it should leave. */
 size_t system_available_bytes(void);

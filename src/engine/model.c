@@ -88,7 +88,11 @@ static weir_status open_files(weir_model *model, const char *path, const file_fa
 static weir_status open_host(weir_model *model, const weir_options *options,
                              const engine_seams *seams, weir_error *why)
 {
-    const size_t n_threads = options->threads ? (size_t)options->threads : system_cores();
+    model->topology = topology_open();
+    topology_spread_memory(model->topology, &model->budget);
+    const size_t n_threads =
+        options->threads ? (size_t)options->threads
+                         : size_min(topology_count_cores(model->topology), system_cpu_quota());
     STATUS_TRY(team_open(&model->team, &model->budget, n_threads, why));
     const cpu_options cpu = {model->team, model->tier,
                              options->precision && !strcmp(options->precision, "f32")};
@@ -270,6 +274,7 @@ void weir_model_close(weir_model *model)
     team_close(model->team);
     weir_tokenizer_close(model->text);
     checkpoint_close(model->source);
+    topology_close(model->topology);
     mem_free(model);
 }
 

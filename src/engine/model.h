@@ -3,6 +3,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/plugin.h"
+#include "base/topology.h"
 #include "engine/defaults.h"
 #include "engine/sampler.h"
 #include "engine/text.h"
@@ -27,6 +28,7 @@ struct weir_model {
     weir_status text_status;
     weir_error text_error;
 
+    machine_topology *topology;
     thread_team *team;
     backend *sides[SIDE_COUNT];
     plugin_facts device_facts;
