@@ -202,7 +202,8 @@ static weir_status load(weir_model *model, const weir_options *options, const en
     engine_pass_on_warnings(model);
     STATUS_TRY(pass_open(&model->pass, model->decoder, model->decoder->plan.chunk, why));
     return sampler_init(&model->sampler, &model->budget, model->decoder->spec.vocabulary,
-                        model->text ? model->text->vocabulary : NULL, why);
+                        model->text ? model->text->vocabulary : NULL,
+                        &(cpu_options){.team = model->team, .tier = model->tier}, why);
 }
 
 static weir_status create(const char *path, const weir_options *options, const engine_seams *seams,

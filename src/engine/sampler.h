@@ -2,6 +2,7 @@
  * top-k, top-p, min-p. The draw depends only on the seed and the position. */
 #pragma once
 
+#include "backend/cpu/cpu.h"
 #include "text/tokenizer.h"
 
 typedef struct {
@@ -15,13 +16,20 @@ typedef struct {
     bool *is_gap;                  /* [n_drawable]: so do these; NULL if there are none */
     float *logits;                 /* [vocabulary], after the penalties */
     sampler_candidate *candidates; /* [vocabulary] */
+    /* The drawable ids in blocks, most of which a step can pass over. */
+    size_t n_blocks;
+    float *peaks;          /* [n_blocks]: the highest logit */
+    float *peak_weights;   /* [n_blocks] */
+    double *block_weights; /* [n_blocks]: the sum */
+    cpu_sampling kernels;
+    thread_team *team;
 } token_sampler;
 
 size_t sampler_bytes(size_t vocabulary);
 
 /* Only the ids that `tokenizer` has are ever picked. With a NULL one, any may be. */
 weir_status sampler_init(token_sampler *sampler, mem_budget *budget, size_t vocabulary,
-                         const text_tokenizer *tokenizer, weir_error *why);
+                         const text_tokenizer *tokenizer, const cpu_options *cpu, weir_error *why);
 void sampler_free(token_sampler *sampler);
 
 typedef struct {

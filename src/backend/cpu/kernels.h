@@ -108,6 +108,19 @@ typedef struct {
     size_t key_dim, value_dim; /* multiples of NUMERICS_BLOCK */
 } cpu_recurrence;
 
+/* A token's weight is exp((logit - highest) / temperature), or 0 if that is below `least`. */
+typedef struct {
+    float highest, temperature, least;
+} cpu_weighing;
+
+/* For the sampler. Both take any n. */
+typedef struct {
+    /* The highest, or a NaN if one is not finite. */
+    float (*peak)(const float *logits, size_t n);
+    /* Returns the weights' sum. */
+    double (*weigh)(const cpu_weighing *how, const float *logits, size_t n, float *weights);
+} cpu_sampling;
+
 /* Unless it says otherwise, a kernel's `n` is a multiple of NUMERICS_LANES. */
 typedef struct {
     cpu_matmul fast[FORMAT_COUNT];
@@ -139,6 +152,8 @@ typedef struct {
                   size_t n);
     /* sums += weight * values in fixed point, for CPU_TILE values. False if one does not fit. */
     bool (*add_fixed)(int64_t *sums, const float *values, float weight);
+
+    cpu_sampling sampling;
 } cpu_kernels;
 
 const char *cpu_tier_name(cpu_tier tier);

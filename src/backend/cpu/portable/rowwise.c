@@ -213,6 +213,48 @@ static bool add_fixed(int64_t *restrict sums, const float *restrict values, floa
     return true;
 }
 
+/* Turns a float's bits into an integer of the same order, and back. */
+static int32_t flip_negative(int32_t bits)
+{
+    return bits ^ (int32_t)((uint32_t)(bits >> 31) >> 1);
+}
+
+static float peak_logit(const float *logits, size_t n)
+{
+    int32_t highest = INT32_MIN, largest = 0;
+    for (size_t i = 0; i < n; i++) {
+        const int32_t bits = (int32_t)float_bits(logits[i]);
+        const int32_t rank = flip_negative(bits), magnitude = bits & 0x7fffffff;
+        highest = rank > highest ? rank : highest;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    const bool finite = (uint32_t)largest < float_bits(INFINITY);
+    return finite ? float_from_bits((uint32_t)flip_negative(highest)) : NAN;
+}
+
+static double weigh_logits(const cpu_weighing *shared, const float *restrict logits, size_t n,
+                           float *restrict weights)
+{
+    const cpu_weighing how = *shared;
+    for (size_t i = 0; i < n; i++) {
+        const float weight = maths_exp((logits[i] - how.highest) / how.temperature);
+        weights[i] = weight >= how.least ? weight : 0;
+    }
+    enum { CHAINS = 8 };
+    double sums[CHAINS] = {0};
+    size_t at = 0;
+    for (; at + CHAINS <= n; at += CHAINS) {
+        AS_VECTOR
+        for (int i = 0; i < CHAINS; i++)
+            sums[i] += weights[at + i];
+    }
+    double total =
+        ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    for (; at < n; at++)
+        total += weights[at];
+    return total;
+}
+
 cpu_installer CPU_INSTALL(rowwise);
 void CPU_INSTALL(rowwise)(cpu_kernels *kernels)
 {
@@ -230,4 +272,5 @@ void CPU_INSTALL(rowwise)(cpu_kernels *kernels)
     kernels->softmax = softmax;
     kernels->merge = merge;
     kernels->add_fixed = add_fixed;
+    kernels->sampling = (cpu_sampling){peak_logit, weigh_logits};
 }
