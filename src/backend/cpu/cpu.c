@@ -73,16 +73,36 @@ static weir_status wait_for(backend *self, backend_event event, weir_error *why)
                                                                       : WEIR_OK;
 }
 
+typedef struct {
+    uint8_t *to;
+    const uint8_t *from;
+    size_t bytes;
+} copy_job;
+
+static void copy_pieces(void *context, size_t first, size_t end, size_t thread)
+{
+    (void)thread;
+    const copy_job *job = context;
+    const size_t offset = first * CPU_COPY_PIECE;
+    memcpy(job->to + offset, job->from + offset,
+           size_min(end * CPU_COPY_PIECE, job->bytes) - offset);
+}
+
+/* On many cores, one thread would take as long to copy a token's logits as all do over a layer. */
+static void copy(backend *self, copy_job job)
+{
+    team_run(((cpu_backend *)self)->team, size_divide_up(job.bytes, CPU_COPY_PIECE), copy_pieces,
+             &job);
+}
+
 static void upload(backend *self, const op_copy *op)
 {
-    (void)self;
-    memcpy(cpu_address(op->device), op->host, op->bytes);
+    copy(self, (copy_job){cpu_address(op->device), op->host, op->bytes});
 }
 
 static void download(backend *self, const op_copy *op)
 {
-    (void)self;
-    memcpy(op->host, cpu_address(op->device), op->bytes);
+    copy(self, (copy_job){op->host, cpu_address(op->device), op->bytes});
 }
 
 static const backend_ops cpu_ops = {

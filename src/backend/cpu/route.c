@@ -39,14 +39,26 @@ static void rule_out_weak_groups(const op_route *op, float *ranks)
             ranks[(size_t)best[weak].index * size + i] = -INFINITY;
 }
 
-static void choose_experts(const op_route *op, const float *scores, backend_choice *chosen)
+/* The kernel rounds as `sigmoid` does, but for whole vectors and with no call for each FMA. */
+static void squash(const cpu_kernels *kernels, const float *scores, size_t n, float *out)
+{
+    const size_t whole = n / NUMERICS_LANES * NUMERICS_LANES;
+    for (size_t i = 0; i < n; i++)
+        out[i] = i < whole ? 1 : sigmoid(scores[i]);
+    kernels->gate(out, scores, whole);
+}
+
+static void choose_experts(const cpu_kernels *kernels, const op_route *op, const float *scores,
+                           backend_choice *chosen)
 {
     const float *bias = cpu_address_or_null(op->bias);
-    const bool squashes = op->router.kind == ROUTER_SIGMOID_THEN_BIAS;
     float ranks[OP_ROUTE_MAX_EXPERTS];
-    memcpy(ranks, scores, op->n_experts * sizeof *ranks);
+    if (bias && op->router.kind == ROUTER_SIGMOID_THEN_BIAS)
+        squash(kernels, scores, op->n_experts, ranks);
+    else
+        memcpy(ranks, scores, op->n_experts * sizeof *ranks);
     for (size_t i = 0; bias && i < op->n_experts; i++)
-        ranks[i] = (squashes ? sigmoid(scores[i]) : scores[i]) + bias[i];
+        ranks[i] += bias[i];
     if (op->router.n_groups)
         rule_out_weak_groups(op, ranks);
     choose_highest(ranks, op->n_experts, chosen, op->n_chosen);
@@ -75,14 +87,20 @@ static void weigh_by_sigmoid(const op_route *op, const float *scores, backend_ch
         chosen[i].weight /= sum + 1e-20f;
 }
 
+typedef struct {
+    const cpu_kernels *kernels;
+    const op_route *op;
+} route_job;
+
 static void route_rows(void *context, size_t first, size_t end, size_t thread)
 {
     (void)thread;
-    const op_route *op = context;
+    const route_job *job = context;
+    const op_route *op = job->op;
     for (size_t row = first; row < end; row++) {
         const float *scores = (const float *)cpu_address(op->scores) + row * op->n_experts;
         backend_choice *chosen = (backend_choice *)cpu_address(op->out) + row * op->n_chosen;
-        choose_experts(op, scores, chosen);
+        choose_experts(job->kernels, op, scores, chosen);
         if (op->router.kind == ROUTER_SOFTMAX)
             weigh_by_softmax(op, scores, chosen);
         else
@@ -94,5 +112,6 @@ static void route_rows(void *context, size_t first, size_t end, size_t thread)
 
 void cpu_op_route(backend *self, const op_route *op)
 {
-    team_run(((cpu_backend *)self)->team, op->n_rows, route_rows, (void *)op);
+    cpu_backend *cpu = (cpu_backend *)self;
+    team_run(cpu->team, op->n_rows, route_rows, &(route_job){&cpu->kernels, op});
 }

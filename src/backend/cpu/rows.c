@@ -4,15 +4,24 @@
 #include "backend/cpu/state.h"
 #include "base/maths.h"
 
-void cpu_op_gather(backend *self, const op_gather *op)
+static void gather_rows(void *context, size_t first, size_t end, size_t thread)
 {
-    (void)self;
+    (void)thread;
+    const op_gather *op = context;
     const int32_t *indices = cpu_address_or_null(op->indices);
     const uint8_t *in = cpu_address(op->in);
     uint8_t *out = cpu_address(op->out);
-    for (size_t row = 0; row < op->n_rows; row++)
+    for (size_t row = first; row < end; row++)
         memcpy(out + row * op->row_bytes,
                in + (indices ? (size_t)indices[row] : row) * op->in_stride, op->row_bytes);
+}
+
+void cpu_op_gather(backend *self, const op_gather *op)
+{
+    if (op->n_rows * op->row_bytes <= CPU_COPY_PIECE)
+        gather_rows((void *)op, 0, op->n_rows, 0);
+    else
+        team_run(((cpu_backend *)self)->team, op->n_rows, gather_rows, (void *)op);
 }
 
 typedef struct {

@@ -4,6 +4,9 @@
 #include "backend/cpu/cpu.h"
 #include "base/size.h"
 
+/* A copy of no more than this is not worth sharing out. */
+#define CPU_COPY_PIECE (32 * KIB)
+
 /* Hands out consecutive pieces of a block, or only adds up their sizes. */
 typedef struct {
     uint8_t *block;
