@@ -61,6 +61,7 @@ static const option_row options[] = {
     {"prompt-tokens", 'p', GROUP_BENCH, COUNT, AT(bench_prompt), "N", "tokens to prefill (default: 512)", 0, MAX_TOKENS},
     {"decode-tokens", 'n', GROUP_BENCH, COUNT, AT(bench_decode), "N", "tokens to decode (default: 64)", 0, MAX_TOKENS},
     {"depth", 0, GROUP_BENCH, COUNT, AT(bench_depth), "N", "tokens in the context before each test (default: 0)", 0, MAX_TOKENS},
+    {"all-logits", 0, GROUP_BENCH, FLAG, AT(bench_all_logits), NULL, "prefill gives every token's logits, as checking a draft does", 0, 0},
     {"repeat", 0, GROUP_BENCH, COUNT, AT(bench_repeat), "N", "runs to take the median of (default: 5)", 1, 1000},
 
     {"memory", 0, GROUP_LOAD, SIZE, AT(load.memory_bytes), "SIZE", "ceiling on the process's memory, such as 12G", 1, 0},

@@ -44,6 +44,7 @@ typedef struct {
     int32_t split;
     float tolerance, hit_rate;
     int32_t bench_prompt, bench_decode, bench_depth, bench_repeat;
+    bool bench_all_logits;
 } cli_args;
 
 typedef enum { OPERANDS_NONE, OPERANDS_MODEL, OPERANDS_MODEL_PROMPT } cli_operands;

@@ -25,20 +25,21 @@ static bool ignore_logits(void *context, size_t index, const float *logits)
     return true;
 }
 
-/* Evaluates new random tokens, as far as the last one's logits. */
-static weir_status feed(bench *b, size_t count, weir_error *why)
+/* Evaluates new random tokens, as far as the last one's logits, or all of theirs. */
+static weir_status feed(bench *b, size_t count, bool all_logits, weir_error *why)
 {
     for (size_t i = 0; i < count; i++) {
         b->random = b->random * 6364136223846793005 + 1442695040888963407;
         b->tokens[i] = (int32_t)((b->random >> 33) % (uint64_t)b->loaded.info.vocabulary);
     }
-    return weir_evaluate(b->loaded.sequence, b->tokens, count, count > 0, ignore_logits, NULL, why);
+    return weir_evaluate(b->loaded.sequence, b->tokens, count, all_logits ? count : count > 0,
+                         ignore_logits, NULL, why);
 }
 
 static weir_status return_to_depth(bench *b, weir_error *why)
 {
     const size_t depth = (size_t)b->args->bench_depth;
-    return feed(b, depth - weir_sequence_rewind(b->loaded.sequence, depth), why);
+    return feed(b, depth - weir_sequence_rewind(b->loaded.sequence, depth), false, why);
 }
 
 static weir_status measure(bench *b, size_t repeat, weir_error *why)
@@ -47,7 +48,7 @@ static weir_status measure(bench *b, size_t repeat, weir_error *why)
     const size_t n = (size_t)args->bench_repeat;
     STATUS_TRY(return_to_depth(b, why));
     double start = clock_seconds();
-    STATUS_TRY(feed(b, (size_t)args->bench_prompt, why));
+    STATUS_TRY(feed(b, (size_t)args->bench_prompt, args->bench_all_logits, why));
     const double prefill_tok_s = speed_ratio(args->bench_prompt, clock_seconds() - start);
 
     weir_model_info before = WEIR_MODEL_INFO_INIT, after = WEIR_MODEL_INFO_INIT;
@@ -55,7 +56,7 @@ static weir_status measure(bench *b, size_t repeat, weir_error *why)
     weir_model_describe(b->loaded.model, &before);
     start = clock_seconds();
     for (int32_t i = 0; i < args->bench_decode; i++)
-        STATUS_TRY(feed(b, 1, why));
+        STATUS_TRY(feed(b, 1, false, why));
     const double seconds = clock_seconds() - start;
     weir_model_describe(b->loaded.model, &after);
     speed_figures speed = speed_of_decode(&(weir_reply){

@@ -148,6 +148,7 @@ def test_bench_counts_the_disk(weir_json):
     options = ["bench", MODELS / "qwen3-moe", "-p", 8, "-n", 8, "--depth", 70, "--repeat", 2]
     resident, streamed = weir_json(*options), weir_json(*options, "--expert-cache", 0)
     assert resident["prefill_tok_s"] > 0 < resident["decode_tok_s"]
+    assert weir_json(*options, "--all-logits")["prefill_tok_s"] > 0
     assert (resident["disk_bytes_per_token"], resident["expert_hit_rate"]) == (0, 1)
     assert streamed["disk_bytes_per_token"] > 0 == streamed["expert_hit_rate"]
 
