@@ -19,8 +19,9 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "usage: bench_limits [--threads N] [--seconds S] [--sustain S] [--json] [FILE]\n"
+    "usage: bench_limits [--threads N] [--trials N] [--seconds S] [--sustain S] [--json] [FILE]\n"
     "  --threads N  threads for memory and arithmetic (default: every allowed CPU)\n"
+    "  --trials N   of each of those, to take the best of (default 9)\n"
     "  FILE         also time O_DIRECT random reads of 1 and 3 MiB at depths 1, 4 and 16;\n"
     "               use a fully written file of several GB, such as a model\n"
     "  --seconds S  length of each disk test (default 2)\n"
@@ -33,10 +34,10 @@ enum {
     MIB = 1 << 20,
     DISK_ALIGN = 4096,
     MAX_THREADS = 1024,
-    MEMORY_BYTES = 1024 * MIB, /* in all; far beyond a last-level cache */
+    MIN_MEMORY_BYTES = 1024 * MIB, /* in all */
+    CACHE_MULTIPLE = 8, /* a cache can keep part of a buffer that is larger than itself */
     MIN_THREAD_BYTES = 64 * MIB,
     MAX_STREAMS = 8,
-    TRIALS = 9,
     CHAINS = 12,     /* independent accumulators: hide the latency, yet fit 16 registers */
     ROUNDS = 100000, /* per call of an arithmetic kernel */
 };
@@ -117,10 +118,10 @@ static double rate(Worker model, int count, double seconds)
     return done / (now() - start) / 1e9;
 }
 
-static double best_rate(Worker model, int count)
+static double best_rate(Worker model, int count, int trials)
 {
     double best = 0;
-    for (int i = 0; i < TRIALS; i++) {
+    for (int i = 0; i < trials; i++) {
         double r = rate(model, count, TRIAL_SECONDS);
         best = r > best ? r : best;
     }
@@ -215,7 +216,7 @@ static Tier best_tier(void)
 /* ---- Measuring and reporting ---- */
 
 typedef struct {
-    int threads, seconds, sustain;
+    int threads, trials, seconds, sustain;
     bool json;
     const char *file;
 } Options;
@@ -229,17 +230,20 @@ static void report(const Options *o, const char *key, double value)
 /* One stream does not always fill a core's memory pipeline, so the best count is reported. */
 static void measure_memory(const Options *o, Step *step)
 {
-    size_t share = (size_t)MEMORY_BYTES / MIB / (size_t)o->threads * MIB;
+    long bytes = CACHE_MULTIPLE * sysconf(_SC_LEVEL3_CACHE_SIZE);
+    size_t share = (size_t)(bytes > MIN_MEMORY_BYTES ? bytes : MIN_MEMORY_BYTES) / MIB /
+                   (size_t)o->threads * MIB;
     Worker w = {.step = step, .bytes = share > MIN_THREAD_BYTES ? share : MIN_THREAD_BYTES};
     w.buffer = map_memory(w.bytes * (size_t)o->threads);
     double best = 0;
     for (w.streams = 1; w.streams <= MAX_STREAMS; w.streams *= 2) {
-        double r = best_rate(w, o->threads);
+        double r = best_rate(w, o->threads, o->trials);
         if (w.streams == 1)
             report(o, "memory_one_stream_gb_s", r);
         best = r > best ? r : best;
     }
     report(o, "memory_gb_s", best);
+    report(o, "memory_buffer_gb", (double)w.bytes * o->threads / 1e9);
     munmap(w.buffer, w.bytes * (size_t)o->threads);
 }
 
@@ -295,17 +299,24 @@ static int parse_count(const char *text, long most)
 static Options parse_options(int argc, char **argv)
 {
     static const struct option names[] = {
-        {"threads", required_argument, NULL, 't'}, {"seconds", required_argument, NULL, 's'},
-        {"sustain", required_argument, NULL, 'S'}, {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0},
+        {"threads", required_argument, NULL, 't'},
+        {"seconds", required_argument, NULL, 's'},
+        {"sustain", required_argument, NULL, 'S'},
+        {"json", no_argument, NULL, 'j'},
+        {"trials", required_argument, NULL, 'T'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
     };
     cpu_set_t cpus;
-    Options o = {.seconds = 2};
+    Options o = {.trials = 9, .seconds = 2};
     o.threads = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
     for (int c; (c = getopt_long(argc, argv, "h", names, NULL)) != -1;) {
         switch (c) {
         case 't':
             o.threads = parse_count(optarg, MAX_THREADS);
+            break;
+        case 'T':
+            o.trials = parse_count(optarg, 1000);
             break;
         case 's':
             o.seconds = parse_count(optarg, 3600);
@@ -339,10 +350,11 @@ int main(int argc, char **argv)
     printf(o.json ? "{\"tier\": \"%s\", \"threads\": %d" : "tier %s, %d threads\n", tier.name,
            o.threads);
     measure_memory(&o, tier.read);
-    report(&o, "f32_gmac_s", best_rate((Worker){.step = tier.f32}, o.threads));
-    report(&o, "int8_gmac_s", best_rate((Worker){.step = tier.int8}, o.threads));
+    report(&o, "f32_gmac_s", best_rate((Worker){.step = tier.f32}, o.threads, o.trials));
+    report(&o, "int8_gmac_s", best_rate((Worker){.step = tier.int8}, o.threads, o.trials));
     if (tier.int8_narrow)
-        report(&o, "int8_narrow_gmac_s", best_rate((Worker){.step = tier.int8_narrow}, o.threads));
+        report(&o, "int8_narrow_gmac_s",
+               best_rate((Worker){.step = tier.int8_narrow}, o.threads, o.trials));
     if (o.file)
         measure_disk(&o, disk);
     if (o.json)

@@ -155,6 +155,25 @@ def run(*words: object, cap: Cap | None = None) -> Outcome:
     return outcome
 
 
+def run_timing_lines(*words: object) -> list[tuple[float, str]]:
+    """Run a program that must succeed, and give each line with the seconds from its start."""
+    command = command_line("stdbuf", "-oL", *words)
+    with tempfile.TemporaryFile("w+", errors="replace") as errors:
+        began = time.monotonic()
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            errors="replace",
+        ) as process:
+            lines = [(time.monotonic() - began, line) for line in process.stdout or ()]
+        errors.seek(0)
+        if failure := Outcome(process.returncode, "", errors.read(), 0, 0, 0).failure:
+            raise SystemExit(f"{' '.join(command)}\n{failure}")
+    return lines
+
+
 def run_json(*words: object, cap: Cap | None = None) -> Any:
     """Run a program that prints JSON."""
     return json.loads(run(*words, cap=cap).output)

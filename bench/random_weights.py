@@ -107,13 +107,14 @@ def write_model(folder: Path, model: Model, seed: int) -> None:
         (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
-def run(description: str, describe: Callable[[int], Model], real_layers: int) -> None:
-    """Run the command line of a script that describes a model of any number of layers."""
+def run(description: str, formats: Mapping[str, Callable[[int], Model]], real_layers: int) -> None:
+    """Run the command line of a script that describes, in each format, any number of layers."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("output", type=Path, help="the folder to write: a new or empty one")
     parser.add_argument("--layers", type=int, default=2, help=f"default 2; really {real_layers}")
+    parser.add_argument("--format", choices=list(formats), default=next(iter(formats)))
     parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same files")
     args = parser.parse_args()
     if not 1 <= args.layers <= real_layers or args.seed < 0:
@@ -121,7 +122,7 @@ def run(description: str, describe: Callable[[int], Model], real_layers: int) ->
     if any(args.output.glob("*")):
         parser.error(f"{args.output} is not empty")
     try:
-        write_model(args.output, describe(args.layers), args.seed)
+        write_model(args.output, formats[args.format](args.layers), args.seed)
     except OSError as error:
         parser.exit(1, f"{parser.prog}: cannot write {args.output}: {error}\n")
     size = sum(path.stat().st_size for path in args.output.iterdir())

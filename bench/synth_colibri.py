@@ -119,4 +119,4 @@ def describe(layers: int) -> Model:
 
 
 if __name__ == "__main__":
-    run(__doc__, describe, real_layers=78)
+    run(__doc__, {"int4": describe}, real_layers=78)
