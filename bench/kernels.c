@@ -1,5 +1,5 @@
 /* Times each format's kernels on one thread, by that thread's CPU time.
- * Usage: bench_kernels [FORMAT|all [COLUMNS]] */
+ * Usage: bench_kernels [FORMAT|all [COLUMNS [TIER]]] */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,6 +112,16 @@ static void fill_weights(uint8_t *weights)
     }
 }
 
+/* The one named, or the best; CPU_TIER_COUNT if this CPU lacks it. */
+static cpu_tier find_tier(const char *name)
+{
+    cpu_tier found = CPU_TIER_COUNT;
+    for (cpu_tier tier = 0; tier < CPU_TIER_COUNT; tier++)
+        if (cpu_tier_present(tier) && (!name || !strcmp(name, cpu_tier_name(tier))))
+            found = tier;
+    return found;
+}
+
 int main(int argc, char **argv)
 {
     const size_t columns = argc > 2 ? strtoul(argv[2], NULL, 10) : 2048;
@@ -119,9 +129,11 @@ int main(int argc, char **argv)
         fputs("COLUMNS must be a multiple of 256, up to 65536\n", stderr);
         return 2;
     }
-    cpu_tier tier = CPU_TIER_COUNT - 1;
-    while (!cpu_tier_present(tier))
-        tier--;
+    const cpu_tier tier = find_tier(argc > 3 ? argv[3] : NULL);
+    if (tier == CPU_TIER_COUNT) {
+        fprintf(stderr, "this CPU has no tier '%s'\n", argv[3]);
+        return 2;
+    }
     bench b = {.columns = columns,
                .weights = mem_alloc(NULL, WEIGHT_BYTES, 1),
                .inputs = mem_alloc(NULL, MOST_INPUTS, columns * sizeof(float) + MEM_ALIGNMENT),

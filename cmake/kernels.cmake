@@ -29,6 +29,13 @@ add_kernels(baseline SOURCES ${portable_kernels})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(fma SOURCES ${portable_kernels} FLAGS -mfma)
   add_kernels(avx2 VECTORS avx2 SOURCES ${vector_kernels} FLAGS ${avx2_flags})
+  include(CheckCCompilerFlag)
+  check_c_compiler_flag(-mavxvnni WEIR_HAS_AVXVNNI) # from GCC 11 and Clang 12
+  if(WEIR_HAS_AVXVNNI)
+    add_kernels(avxvnni VECTORS avxvnni SOURCES vector/integer.c FLAGS ${avx2_flags} -mavxvnni)
+    set_source_files_properties(${cpu_folder}/tiers.c PROPERTIES
+                                COMPILE_DEFINITIONS WEIR_HAS_AVXVNNI)
+  endif()
   add_kernels(avx512 VECTORS avx512 SOURCES ${vector_kernels} FLAGS ${avx512_flags})
   add_kernels(avx512bf16 VECTORS avx512 SOURCES vector/float.c
               FLAGS ${avx512_flags} -mavx512bf16 -DCPU_HAS_BF16)

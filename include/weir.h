@@ -104,7 +104,7 @@ typedef struct {
     int32_t chunk;               /* most rows per forward pass */
     int32_t threads;
     const char *device;    /* "auto", "cpu", or "cuda" with an optional ":N" */
-    const char *cpu_tier;  /* caps the kernels: "portable", "avx2", "avx512" or "neon" */
+    const char *cpu_tier;  /* caps the kernels: "portable", "avx2", "avxvnni", "avx512", "neon" */
     const char *precision; /* "fast", "f32" or "native" */
     weir_progress progress;
     void *progress_context;

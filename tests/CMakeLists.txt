@@ -42,7 +42,8 @@ foreach(source ${card_benches})
   add_dependencies(device_suite bench_${name})
 endforeach()
 
-# The AVX-512 kernels once more, through SIMDe, so that any AVX2 machine can test their bits.
+# The AVX-512 and AVX-VNNI kernels once more, through SIMDe, so that any AVX2 machine can test their
+# bits.
 if(TARGET kernels_avx512)
   set(kernel_objects)
   set(flags ${avx2_flags} -O1 -Wno-psabi -isystem ${CMAKE_CURRENT_SOURCE_DIR}/backend/emulated)
@@ -50,6 +51,8 @@ if(TARGET kernels_avx512)
               SOURCES vector/integer.c vector/float.c vector/attention.c
               FLAGS ${flags})
   add_kernels(emulatedbf16 VECTORS avx512 SOURCES vector/float.c FLAGS ${flags} -DCPU_HAS_BF16)
+  add_kernels(emulatedvnni VECTORS avxvnni SOURCES vector/integer.c FLAGS ${flags})
   target_sources(test_kernels PRIVATE ${kernel_objects})
-  set_target_properties(kernels_emulated kernels_emulatedbf16 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  set_target_properties(kernels_emulated kernels_emulatedbf16 kernels_emulatedvnni
+                        PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

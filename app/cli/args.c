@@ -71,7 +71,7 @@ static const option_row options[] = {
     {"threads", 0, GROUP_LOAD, COUNT, AT(load.threads), "N", "compute threads (default: the physical cores)", 1, 1024},
     {"device", 0, GROUP_LOAD, TEXT, AT(load.device), "NAME", "auto, cpu or cuda[:N] (default: a GPU if there is one)", 0, 0},
     {"device-memory", 0, GROUP_LOAD, SIZE, AT(load.device_memory_bytes), "SIZE", "ceiling on the GPU's memory (default: what is free)", 1, 0},
-    {"cpu-tier", 0, GROUP_LOAD, CHOICE, AT(load.cpu_tier), "portable|avx2|avx512|neon", "cap the kernels (default: the best present)", 0, 0},
+    {"cpu-tier", 0, GROUP_LOAD, CHOICE, AT(load.cpu_tier), "portable|avx2|avxvnni|avx512|neon", "cap the kernels (default: the best present)", 0, 0},
     {"precision", 0, GROUP_LOAD, CHOICE, AT(load.precision), "fast|f32|native", "f32 rounds no activation (default: fast)", 0, 0},
     {"resident-format", 0, GROUP_LOAD, CHOICE, AT(load.resident_format), "stored|q8_0", "q8_0 quantises a float dense part: faster, less exact", 0, 0},
     {"dense-attention", 0, GROUP_LOAD, FLAG, AT(load.dense_attention), NULL, "attend to every position where the indexer is absent", 0, 0},

@@ -132,7 +132,8 @@ static weir_status run_feeds(checker *c, model_traits *traits, weir_error *why)
 static weir_status run_cpu_arms(checker *c, const model_traits *traits, const char *skipped,
                                 weir_error *why)
 {
-    static const char *const tier_arms[] = {"tier-portable", "tier-avx2", "tier-avx512"};
+    static const char *const tier_arms[] = {"tier-portable", "tier-avx2", "tier-avxvnni",
+                                            "tier-avx512"};
     const device_seams planned = {0};
     weir_options on_cpu = c->options;
     on_cpu.device = "cpu";
@@ -142,10 +143,10 @@ static weir_status run_cpu_arms(checker *c, const model_traits *traits, const ch
     for (cpu_tier tier = 0; tier < COUNT_OF(tier_arms); tier++) {
         options = on_cpu;
         options.cpu_tier = cpu_tier_name(tier);
-        const char *lacking =
-            cpu_tier_present(tier) ? "above the --cpu-tier cap" : "this CPU lacks it";
-        STATUS_TRY(run_reopened(c, &options, &planned, tier_arms[tier],
-                                tier <= traits->tier ? skipped : lacking, why));
+        const char *reason = !cpu_tier_present(tier) ? "this CPU lacks it"
+                             : tier > traits->tier   ? "above the --cpu-tier cap"
+                                                     : skipped;
+        STATUS_TRY(run_reopened(c, &options, &planned, tier_arms[tier], reason, why));
     }
     options = on_cpu;
     options.expert_cache_bytes = 0;

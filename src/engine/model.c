@@ -35,7 +35,8 @@ static weir_status choose_tier(const char *cap, cpu_tier *out, weir_error *why)
         tier--;
     if (!is_unset_or(cap, cpu_tier_name(tier)))
         return status_fail(why, WEIR_BAD_ARGUMENT,
-                           "there is no CPU tier '%s'; use portable, avx2, avx512 or neon", cap);
+                           "there is no CPU tier '%s'; use portable, avx2, avxvnni, avx512 or neon",
+                           cap);
     if (cap && tier == CPU_NEON)
         return status_fail(why, WEIR_UNSUPPORTED,
                            "this build has no neon kernels; leave --cpu-tier out");

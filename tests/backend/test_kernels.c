@@ -353,6 +353,11 @@ TEST(avx2)
     compare_tier(CPU_AVX2);
 }
 
+TEST(avxvnni)
+{
+    compare_tier(CPU_AVXVNNI);
+}
+
 TEST(avx512)
 {
     compare_tier(CPU_AVX512);
@@ -360,8 +365,21 @@ TEST(avx512)
 
 #ifdef __x86_64__
 cpu_installer cpu_install_integer_emulated, cpu_install_float_emulated,
-    cpu_install_attention_emulated, cpu_install_float_emulatedbf16;
+    cpu_install_attention_emulated, cpu_install_float_emulatedbf16,
+    cpu_install_integer_emulatedvnni;
 #endif
+
+TEST(avxvnni_emulated)
+{
+    if (!cpu_tier_present(CPU_AVX2))
+        SKIP("the emulation needs AVX2");
+#ifdef __x86_64__
+    cpu_kernels kernels;
+    cpu_kernels_init(&kernels, CPU_AVX2);
+    cpu_install_integer_emulatedvnni(&kernels);
+    compare_all(&kernels);
+#endif
+}
 
 TEST(avx512_emulated)
 {
@@ -422,6 +440,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(portable_with_fma),
         cmocka_unit_test(avx2),
+        cmocka_unit_test(avxvnni),
+        cmocka_unit_test(avxvnni_emulated),
         cmocka_unit_test(avx512),
         cmocka_unit_test(avx512_emulated),
         cmocka_unit_test(specification_is_a_dot_product),

@@ -7,7 +7,8 @@
 #include "backend/numerics.h"
 #include "format/format.h"
 
-typedef enum { CPU_PORTABLE, CPU_AVX2, CPU_AVX512, CPU_NEON, CPU_TIER_COUNT } cpu_tier;
+/* The slower first. A CPU may have a tier without the one before it. */
+typedef enum { CPU_PORTABLE, CPU_AVX2, CPU_AVXVNNI, CPU_AVX512, CPU_NEON, CPU_TIER_COUNT } cpu_tier;
 
 /* Weight rows in one kernel call. One tile's outputs are one block of the next matmul's input. */
 enum { CPU_TILE = NUMERICS_BLOCK };

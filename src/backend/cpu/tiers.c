@@ -1,21 +1,35 @@
-/* Which kernels this CPU can run. CMakeLists.txt gives each build's flags. */
+/* Which kernels this CPU can run. cmake/kernels.cmake gives each build's flags. */
 #include "backend/cpu/kernels.h"
 
 cpu_installer cpu_install_products_baseline, cpu_install_rowwise_baseline;
 
 const char *cpu_tier_name(cpu_tier tier)
 {
-    static const char *const names[CPU_TIER_COUNT] = {"portable", "avx2", "avx512", "neon"};
+    static const char *const names[CPU_TIER_COUNT] = {"portable", "avx2", "avxvnni", "avx512",
+                                                      "neon"};
     return names[tier];
 }
 
 #ifdef __x86_64__
+#include <cpuid.h>
 
 cpu_installer cpu_install_products_fma, cpu_install_rowwise_fma;
 cpu_installer cpu_install_rowwise_avx2, cpu_install_integer_avx2, cpu_install_float_avx2,
     cpu_install_attention_avx2;
+cpu_installer cpu_install_integer_avxvnni;
 cpu_installer cpu_install_rowwise_avx512, cpu_install_integer_avx512, cpu_install_float_avx512,
     cpu_install_attention_avx512, cpu_install_float_avx512bf16;
+
+/* Asks the CPU itself, since __builtin_cpu_supports lacks the name in older Clangs. */
+static bool has_avxvnni(void)
+{
+#ifdef WEIR_HAS_AVXVNNI
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
+#else
+    return false;
+#endif
+}
 
 bool cpu_tier_present(cpu_tier tier)
 {
@@ -24,7 +38,8 @@ bool cpu_tier_present(cpu_tier tier)
     const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vnni");
-    return tier == CPU_PORTABLE || (tier == CPU_AVX2 && avx2) || (tier == CPU_AVX512 && avx512);
+    return tier == CPU_PORTABLE || (tier == CPU_AVX2 && avx2) ||
+           (tier == CPU_AVXVNNI && avx2 && has_avxvnni()) || (tier == CPU_AVX512 && avx512);
 }
 
 static void install_tier(cpu_kernels *kernels, cpu_tier tier)
@@ -39,6 +54,10 @@ static void install_tier(cpu_kernels *kernels, cpu_tier tier)
         cpu_install_float_avx2(kernels);
         cpu_install_attention_avx2(kernels);
     }
+#ifdef WEIR_HAS_AVXVNNI
+    if (tier == CPU_AVXVNNI)
+        cpu_install_integer_avxvnni(kernels);
+#endif
     if (tier >= CPU_AVX512) {
         cpu_install_rowwise_avx512(kernels);
         cpu_install_integer_avx512(kernels);

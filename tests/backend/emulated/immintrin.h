@@ -1,4 +1,4 @@
-/* Stands in for <immintrin.h>, to run the AVX-512 kernels on AVX2 through SIMDe. */
+/* Stands in for <immintrin.h>, to run the AVX-512 and AVX-VNNI kernels on AVX2 through SIMDe. */
 #pragma once
 
 #include_next <immintrin.h>
@@ -70,6 +70,7 @@ static __attribute__((noinline, unused)) __m512 emulated_dpbf16_ps(__m512 sum, _
     return out.whole;
 }
 
+#undef _mm256_dpbusd_avx_epi32
 #undef _mm512_madd_epi16
 #undef _mm512_shuffle_f32x4
 #undef _mm512_cvtepu16_epi32
@@ -78,6 +79,7 @@ static __attribute__((noinline, unused)) __m512 emulated_dpbf16_ps(__m512 sum, _
 #undef _mm512_fmadd_ps
 #undef _mm512_fnmadd_ps
 #undef _mm512_dpbf16_ps
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm512_madd_epi16 simde_mm512_madd_epi16       /* its alias is wrong in some releases */
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4 /* and this one has none */
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32

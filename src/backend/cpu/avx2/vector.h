@@ -170,6 +170,8 @@ CPU_INLINE vec_bits vec_splat_for_eights(const uint8_t *word, size_t step)
     return vec_splat_word(word);
 }
 
+#ifndef VEC_OWN_PARTIALS /* avxvnni/vector.h has its own from here on */
+
 /* How many vec_dot4 steps a partial holds, for weights up to `largest`. */
 CPU_INLINE int vec_partial_steps(int largest)
 {
@@ -247,3 +249,5 @@ CPU_INLINE vec_int vec_signed_dot4(vec_int sum, vec_bits weights, vec_bits input
     VEC_HOLD(sum);
     return sum;
 }
+
+#endif
