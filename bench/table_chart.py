@@ -7,7 +7,7 @@ from xml.sax.saxutils import escape
 from table_rows import Row
 
 WIDTH, MARGIN, LINE = 720, 16, 18
-BAR_LEFT, BAR_SPAN, BAR_HEIGHT = 230, 420, 12
+BAR_LEFT, BAR_SPAN, BAR_HEIGHT = 250, 450, 12
 MET, MISSED, INK = "#2b7bba", "#e08a1e", "#222"
 
 
@@ -27,10 +27,10 @@ def draw_group(rows: Sequence[Row], top: int) -> Iterator[str]:
     title = rows[0].measure + (" (lower is better)" if rows[0].at_most else "")
     yield text(MARGIN, top, title, 'font-weight="bold"')
     for y, row in zip(itertools.count(top + LINE, LINE), rows):
-        yield text(BAR_LEFT - 8, y, row.model, 'text-anchor="end"')
+        yield text(2 * MARGIN, y, row.model)
         yield box(BAR_LEFT, y, row.ratio * scale, BAR_HEIGHT, MET if row.score >= 1 else MISSED)
         yield box(BAR_LEFT + row.target * scale - 1, y - 2, 2, BAR_HEIGHT + 4, INK)
-        yield text(BAR_LEFT + max(row.ratio, row.target) * scale + 6, y, f"{row.ratio:.2f}")
+        yield text(BAR_LEFT - 8, y, f"{row.ratio:.2f}", 'text-anchor="end"')
 
 
 def chart(title: str, rows: Sequence[Row]) -> str:
