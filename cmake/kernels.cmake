@@ -37,6 +37,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
                                 COMPILE_DEFINITIONS WEIR_HAS_AVXVNNI)
   endif()
   add_kernels(avx512 VECTORS avx512 SOURCES ${vector_kernels} FLAGS ${avx512_flags})
+  add_kernels(avx512vbmi VECTORS avx512 SOURCES vector/integer.c
+              FLAGS ${avx512_flags} -mavx512vbmi -DCPU_HAS_VBMI)
   add_kernels(avx512bf16 VECTORS avx512 SOURCES vector/float.c
               FLAGS ${avx512_flags} -mavx512bf16 -DCPU_HAS_BF16)
 endif()

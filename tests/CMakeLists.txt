@@ -50,9 +50,10 @@ if(TARGET kernels_avx512)
   add_kernels(emulated VECTORS avx512
               SOURCES vector/integer.c vector/float.c vector/attention.c
               FLAGS ${flags})
+  add_kernels(emulatedvbmi VECTORS avx512 SOURCES vector/integer.c FLAGS ${flags} -DCPU_HAS_VBMI)
   add_kernels(emulatedbf16 VECTORS avx512 SOURCES vector/float.c FLAGS ${flags} -DCPU_HAS_BF16)
   add_kernels(emulatedvnni VECTORS avxvnni SOURCES vector/integer.c FLAGS ${flags})
   target_sources(test_kernels PRIVATE ${kernel_objects})
-  set_target_properties(kernels_emulated kernels_emulatedbf16 kernels_emulatedvnni
-                        PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  set_target_properties(kernels_emulated kernels_emulatedvbmi kernels_emulatedbf16
+                        kernels_emulatedvnni PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

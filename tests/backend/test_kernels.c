@@ -194,8 +194,9 @@ static void compare_matmul(const cpu_kernels *kernels, const format *kind, size_
     tiles[0] = tiles[1] = make_tile(kind, columns, blocks_per_scale, how, &seed);
     const cpu_interleaving layout = {kind, tiles[0].row_bytes, kernels->fast[kind->id].lanes};
     uint8_t *laid = testing_alloc(CPU_TILE, layout.row_bytes);
-    for (size_t row = 0; layout.lanes && row < CPU_TILE; row++)
-        cpu_interleave_row(&layout, laid, row, tiles[0].weights + row * layout.row_bytes);
+    for (size_t row = 0; layout.lanes && row < CPU_TILE; row += 7) /* some in fours, some not */
+        cpu_interleave_rows(&layout, laid, row, size_min(7, CPU_TILE - row),
+                            tiles[0].weights + row * layout.row_bytes);
     tiles[1].weights = laid;
     tiles[1].interleaved = true;
     const cpu_tile *end = tiles + (layout.lanes ? 2 : 1);
@@ -334,6 +335,24 @@ static void compare_all(const cpu_kernels *kernels)
     float_mode_set(mode);
 }
 
+/* Only the formats whose kernels an installer replaces. */
+static inline void compare_changes(cpu_kernels *kernels, cpu_installer *install)
+{
+    const cpu_kernels before = *kernels;
+    install(kernels);
+    const float_mode mode = float_mode_enter();
+    size_t n_changed = 0;
+    for (format_id id = 0; id < FORMAT_COUNT; id++) {
+        if (kernels->fast[id].multiply == before.fast[id].multiply)
+            continue;
+        n_changed++;
+        for (fill how = 0; how < N_FILLS; how++)
+            compare_format(kernels, format_get(id), how);
+    }
+    float_mode_set(mode);
+    REQUIRE(n_changed > 0);
+}
+
 static void compare_tier(cpu_tier tier)
 {
     if (!cpu_tier_present(tier))
@@ -365,8 +384,8 @@ TEST(avx512)
 
 #ifdef __x86_64__
 cpu_installer cpu_install_integer_emulated, cpu_install_float_emulated,
-    cpu_install_attention_emulated, cpu_install_float_emulatedbf16,
-    cpu_install_integer_emulatedvnni;
+    cpu_install_attention_emulated, cpu_install_integer_emulatedvbmi,
+    cpu_install_float_emulatedbf16, cpu_install_integer_emulatedvnni;
 #endif
 
 TEST(avxvnni_emulated)
@@ -393,11 +412,8 @@ TEST(avx512_emulated)
     cpu_install_attention_emulated(&kernels);
     compare_all(&kernels);
 
-    cpu_install_float_emulatedbf16(&kernels);
-    const float_mode mode = float_mode_enter();
-    compare_format(&kernels, format_get(FORMAT_BF16), RANDOM);
-    compare_format(&kernels, format_get(FORMAT_BF16), WIDE_RANGE);
-    float_mode_set(mode);
+    compare_changes(&kernels, cpu_install_integer_emulatedvbmi);
+    compare_changes(&kernels, cpu_install_float_emulatedbf16);
 #endif
 }
 

@@ -13,6 +13,6 @@ typedef struct {
     size_t row_bytes, lanes;
 } cpu_interleaving;
 
-/* `matrix` is the first row of any set, and `row` counts from there. */
-void cpu_interleave_row(const cpu_interleaving *layout, uint8_t *matrix, size_t row,
-                        const uint8_t *bytes);
+/* `matrix` is the first row of any set, and `first_row` counts from there. */
+void cpu_interleave_rows(const cpu_interleaving *layout, uint8_t *matrix, size_t first_row,
+                         size_t n_rows, const uint8_t *bytes);

@@ -18,7 +18,7 @@ cpu_installer cpu_install_rowwise_avx2, cpu_install_integer_avx2, cpu_install_fl
     cpu_install_attention_avx2;
 cpu_installer cpu_install_integer_avxvnni;
 cpu_installer cpu_install_rowwise_avx512, cpu_install_integer_avx512, cpu_install_float_avx512,
-    cpu_install_attention_avx512, cpu_install_float_avx512bf16;
+    cpu_install_attention_avx512, cpu_install_integer_avx512vbmi, cpu_install_float_avx512bf16;
 
 /* Asks the CPU itself, since __builtin_cpu_supports lacks the name in older Clangs. */
 static bool has_avxvnni(void)
@@ -63,7 +63,10 @@ static void install_tier(cpu_kernels *kernels, cpu_tier tier)
         cpu_install_integer_avx512(kernels);
         cpu_install_float_avx512(kernels);
         cpu_install_attention_avx512(kernels);
-        if (__builtin_cpu_supports("avx512bf16"))
+        if (__builtin_cpu_supports("avx512vbmi"))
+            cpu_install_integer_avx512vbmi(kernels);
+        /* Intel's vdpbf16ps is slower than the two FMAs that it stands for. */
+        if (__builtin_cpu_supports("avx512bf16") && !__builtin_cpu_is("intel"))
             cpu_install_float_avx512bf16(kernels);
     }
 }

@@ -59,6 +59,15 @@ cpu_inputs cpu_inputs_for(const cpu_backend *cpu, const backend_matrix *matrix, 
                         input_row_bytes(widest, matrix->columns)};
 }
 
+size_t cpu_inputs_in_band(const cpu_inputs *inputs, size_t n)
+{
+    /* Each band unpacks the weights anew. The unit suits every kernel's register tile. */
+    enum { BAND_BYTES = 768 * KIB, LEAST_INPUTS = 96, UNIT = 12 };
+    const size_t n_bands =
+        size_divide_up(size_max(n, 1), size_max(BAND_BYTES / inputs->row_bytes, LEAST_INPUTS));
+    return size_round_up(size_divide_up(size_max(n, 1), n_bands), UNIT);
+}
+
 void cpu_prepare_input(const cpu_backend *cpu, const cpu_inputs *inputs, size_t index,
                        const float *values, const cpu_tile_room *room)
 {
@@ -82,14 +91,15 @@ void cpu_load_rows(backend *self, const backend_matrix *matrix, size_t first_row
                    const void *bytes)
 {
     uint8_t *weights = cpu_address(matrix->weights);
-    for (size_t i = 0; i < n_rows; i++) {
-        const size_t row = first_row + i;
+    for (size_t done = 0, count; done < n_rows; done += count) {
+        const size_t row = first_row + done;
         const cpu_interleaving layout = layout_of((cpu_backend *)self, matrix, row);
-        const uint8_t *source = (const uint8_t *)bytes + i * layout.row_bytes;
+        const uint8_t *source = (const uint8_t *)bytes + done * layout.row_bytes;
+        count = size_min(n_rows - done, CPU_TILE - row % CPU_TILE);
         if (layout.lanes)
-            cpu_interleave_row(&layout, weights, row, source);
+            cpu_interleave_rows(&layout, weights, row, count, source);
         else
-            memcpy(weights + row * layout.row_bytes, source, layout.row_bytes);
+            memcpy(weights + row * layout.row_bytes, source, count * layout.row_bytes);
     }
 }
 

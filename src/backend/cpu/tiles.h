@@ -44,6 +44,10 @@ cpu_tile_room cpu_carve_tiles(cpu_carver *carver, const backend_limits *limits);
 cpu_inputs cpu_inputs_for(const cpu_backend *cpu, const backend_matrix *matrix, bool exact,
                           uint8_t *room);
 
+/* How many of n inputs should meet every tile before the next ones do, so that they stay in the
+ * second-level cache. It cuts n evenly. */
+size_t cpu_inputs_in_band(const cpu_inputs *inputs, size_t n);
+
 static inline cpu_tile_room cpu_thread_tile_room(const cpu_backend *cpu, size_t thread)
 {
     cpu_carver carver = cpu_thread_scratch(cpu, thread);

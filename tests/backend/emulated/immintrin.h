@@ -9,6 +9,7 @@
 #define SIMDE_NO_INLINE /* thousands of inlined copies take minutes to compile */
 #define SIMDE_X86_AVX512F_ENABLE_NATIVE_ALIASES
 #define SIMDE_X86_AVX512BW_ENABLE_NATIVE_ALIASES
+#define SIMDE_X86_AVX512VBMI_ENABLE_NATIVE_ALIASES
 #define SIMDE_X86_AVX512VNNI_ENABLE_NATIVE_ALIASES
 #undef _mm512_inserti32x4
 #undef _mm512_shuffle_ps

@@ -202,7 +202,11 @@ CPU_INLINE vec_bits vec_bias(const int16_t bias[2], int zero)
 
 CPU_INLINE vec_bits vec_block_bias(const cpu_int8_block *block, int zero)
 {
-    return vec_bias(block->bias[0], zero) + vec_bias(block->bias[1], zero);
+    if (zero < 32)
+        return vec_bias(block->bias[0], zero) + vec_bias(block->bias[1], zero);
+    return (vec_bits)_mm512_dpwssd_epi32((__m512i)vec_bias(block->bias[0], zero),
+                                         (__m512i)vec_splat_word(block->bias[1]),
+                                         _mm512_set1_epi16((int16_t)(zero / 32)));
 }
 
 CPU_INLINE vec_bits vec_multiplier(vec_int values)

@@ -5,9 +5,10 @@
 
 #include <string.h>
 
+#include "base/size.h"
 #include "vector.h"
 
-enum { CACHE_LINE = 64, READ_AHEAD = 2048 /* bytes, when weights are read in order */ };
+enum { CACHE_LINE = 64, READ_AHEAD = 8192 /* bytes, when weights are read in order */ };
 
 /* For a loop whose body is long enough, and would take long to compile many times. */
 #define ROLLED _Pragma("GCC unroll 1")
@@ -35,11 +36,12 @@ CPU_INLINE vec_float vec_to_float(vec_int value)
 }
 
 /* A kernel reads several rows at once, in more short streams than the hardware follows. So it
- * fetches its next rows itself, in address order, at the rate that it uses up the current ones. */
+ * fetches its next rows itself, in address order, at the rate that it uses up the current ones.
+ * They go to the second-level cache, which on Intel keeps more reads in flight than the first. */
 CPU_INLINE void prefetch_step(const uint8_t **cursor, size_t bytes)
 {
     for (size_t at = 0; at < bytes; at += CACHE_LINE)
-        __builtin_prefetch(*cursor + at);
+        __builtin_prefetch(*cursor + at, 0, 2);
     *cursor += bytes;
 }
 
@@ -49,10 +51,23 @@ CPU_INLINE const uint8_t *rows_after(const cpu_tile *tile, size_t row, size_t co
     return row + count < CPU_TILE ? tile->weights + (row + count) * tile->row_bytes : tile->next;
 }
 
-/* Reading ahead runs on past a tile, which is the wrong place if the next one lies apart. */
-CPU_INLINE void prefetch_next_if_apart(const cpu_tile *tile)
+/* Runs a fixed distance ahead of a reader, and goes on from the tile's end into the next tile. */
+typedef struct {
+    size_t distance;
+    const uint8_t *turn; /* the reader's place when that happens */
+    ptrdiff_t gap;
+} read_ahead;
+
+/* The distance is at least `least`, and whole steps of the reader's, but at most a tile. */
+CPU_INLINE read_ahead read_ahead_by(const cpu_tile *tile, size_t least, size_t step)
 {
-    const uint8_t *next = tile->next;
-    if (next != tile->weights + CPU_TILE * tile->row_bytes)
-        prefetch_step(&next, READ_AHEAD);
+    const size_t bytes = CPU_TILE * tile->row_bytes;
+    const size_t distance = size_min(size_round_up(least, step), bytes);
+    const uint8_t *turn = tile->weights + bytes - distance;
+    return (read_ahead){distance, turn, (ptrdiff_t)((uintptr_t)tile->next - (uintptr_t)turn)};
+}
+
+CPU_INLINE const uint8_t *ahead_of(const read_ahead *ahead, const uint8_t *place)
+{
+    return place + (place < ahead->turn ? (ptrdiff_t)ahead->distance : ahead->gap);
 }

@@ -176,9 +176,11 @@ CPU_INLINE void multiply_one(const cpu_tile *shared, weight_kind kind)
     const size_t stretch_bytes =
         is_scaled(kind) ? tile.blocks_per_scale * PARTS * part_bytes : row_bytes;
     const size_t input_ratio = input_block_bytes(kind) / (PARTS * part_bytes);
+    const read_ahead ahead = read_ahead_by(&tile, READ_AHEAD, tile.row_bytes);
     _Alignas(CACHE_LINE) float lanes[1][CPU_TILE][NUMERICS_LANES];
     for (size_t row = 0; row < CPU_TILE; row++) {
         const uint8_t *pairs = tile.weights + row * tile.row_bytes;
+        const uint8_t *next = ahead_of(&ahead, pairs);
         vec_float totals[PARTS] = {0};
         for (size_t i = 0, at = 0; at < row_bytes; i++) {
             vec_float sums[PARTS][MAX_INPUTS][MAX_ROWS];
@@ -187,8 +189,7 @@ CPU_INLINE void multiply_one(const cpu_tile *shared, weight_kind kind)
                 sums[part][0][0] = (vec_float){0};
             const size_t end = size_min(at + stretch_bytes, row_bytes);
             do {
-                const uint8_t *prefetch = pairs + at + READ_AHEAD,
-                              *odd = tile.inputs + at * input_ratio;
+                const uint8_t *prefetch = next + at, *odd = tile.inputs + at * input_ratio;
                 prefetch_step(&prefetch, PARTS * part_bytes);
                 CPU_UNROLL
                 for (size_t part = 0; part < PARTS; part++)
@@ -206,7 +207,6 @@ CPU_INLINE void multiply_one(const cpu_tile *shared, weight_kind kind)
         for (size_t part = 0; part < PARTS; part++)
             vec_store(&lanes[0][row][part * VEC_LANES], totals[part]);
     }
-    prefetch_next_if_apart(&tile);
     store_sums(tile.out, lanes, 1);
 }
 

@@ -2,19 +2,17 @@
  * rows while they are still bytes. */
 #pragma once
 
-#include "backend/cpu/vector/integer_walk.h"
-#include "base/size.h"
+#ifdef CPU_HAS_VBMI
+#include "backend/cpu/avx512/permuted_formats.h"
+#else
+#include "backend/cpu/vector/integer_formats.h"
+#endif
 
 /* 16 columns of VEC_LANES rows, whose weights are scale * value - offset. */
 typedef struct {
     vec_bits values[4]; /* [row % 4][row / 4][16], signed bytes */
     vec_float scale, offset;
 } plain_run;
-
-CPU_INLINE vec_float multiplier_as_float(vec_bits multiplier)
-{
-    return vec_to_float((vec_int)(multiplier << 16) >> 16);
-}
 
 /* The first half of decode_group in format/format.c. */
 CPU_INLINE void make_plain(const lane_group *group, int half, code_kind kind, int zero_point,

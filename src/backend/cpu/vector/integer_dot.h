@@ -37,14 +37,31 @@ CPU_INLINE int zero_code(code_kind kind)
     return kind == CODES_7BIT_PLUS ? 64 : kind >= CODES_5BIT_PLUS && !is_signed(kind) ? 32 : 0;
 }
 
+/* Where a partial is an int32, multiplying it takes Intel twice as long as multiplying a float. No
+ * group's dot product reaches 2^24, so floats are exact too. */
+CPU_INLINE bool multiplies_in_floats(code_kind kind)
+{
+    return vec_partial_steps(128) >= 8 &&
+           (kind == CODES_6BIT_PLUS || kind == CODES_7BIT_PLUS || kind == CODES_SIGNED_TIMES);
+}
+
+CPU_INLINE vec_float multiplier_as_float(vec_bits multiplier)
+{
+    return vec_to_float((vec_int)(multiplier << 16) >> 16);
+}
+
 /* One group of 32 columns, in VEC_LANES rows. A kind uses only the fields that it needs. */
 typedef struct {
     vec_bits codes[8]; /* [column / 4][row][column % 4] */
     vec_float scale, offset;
-    vec_bits multiplier[2], minimum[2]; /* as vec_multiplier leaves them */
+    vec_bits multiplier[2]; /* as vec_multiplier leaves them, like the minimums */
+    union {
+        vec_bits minimum[2];
+        vec_float factor[2]; /* in a panel, the multipliers again, if multiplies_in_floats */
+    };
 } lane_group;
 
-enum { MAX_INPUTS = 4, MAX_VECTORS = 2 }; /* in a register tile */
+enum { MAX_INPUTS = VEC_REGISTERS < 32 ? 4 : 6, MAX_VECTORS = 2 }; /* in a register tile */
 
 /* A register tile: n_vectors lane_groups in a row, by n_inputs blocks that are input_bytes apart.
  */
@@ -106,10 +123,9 @@ CPU_INLINE void dot_wide(dot_shape shape, const lane_group *w, const cpu_int8_bl
 }
 
 /* Adds up words [first, first + count), few enough for one partial. A bias takes the zero off. */
-CPU_INLINE void dot_unsigned(dot_shape shape, const lane_group *w, const cpu_int8_block *x,
-                             int first, int count, vec_int dots[MAX_INPUTS][MAX_VECTORS])
+CPU_INLINE void add_words(dot_shape shape, const lane_group *w, const cpu_int8_block *x, int first,
+                          int count, vec_bits partials[MAX_INPUTS][MAX_VECTORS])
 {
-    vec_bits partials[MAX_INPUTS][MAX_VECTORS];
     CPU_UNROLL
     for (int word = first; word < first + count; word++) {
         CPU_UNROLL
@@ -127,6 +143,13 @@ CPU_INLINE void dot_unsigned(dot_shape shape, const lane_group *w, const cpu_int
                                                 w[v].codes[word], inputs);
         }
     }
+}
+
+CPU_INLINE void dot_unsigned(dot_shape shape, const lane_group *w, const cpu_int8_block *x,
+                             int first, int count, vec_int dots[MAX_INPUTS][MAX_VECTORS])
+{
+    vec_bits partials[MAX_INPUTS][MAX_VECTORS];
+    add_words(shape, w, x, first, count, partials);
     CPU_UNROLL
     for (int t = 0; t < shape.n_inputs; t++) {
         CPU_UNROLL
@@ -147,9 +170,8 @@ CPU_INLINE vec_int sum_under_minimums(const lane_group *w, const cpu_int8_block 
            5;
 }
 
-/* The vector form of add_group in portable/products.c. */
-CPU_INLINE void add_groups(dot_shape shape, const lane_group *w, const cpu_int8_block *x,
-                           vec_float sums[MAX_INPUTS][MAX_VECTORS])
+CPU_INLINE void dot_in_integers(dot_shape shape, const lane_group *w, const cpu_int8_block *x,
+                                vec_float out[MAX_INPUTS][MAX_VECTORS])
 {
     vec_int dots[MAX_INPUTS][MAX_VECTORS];
     if (is_signed(shape.kind)) {
@@ -164,14 +186,53 @@ CPU_INLINE void add_groups(dot_shape shape, const lane_group *w, const cpu_int8_
             dot_unsigned(shape, w, x, 4, 4, dots);
     }
     CPU_UNROLL
+    for (int i = 0; i < shape.n_inputs * shape.n_vectors; i++) {
+        const int t = i / shape.n_vectors, v = i % shape.n_vectors;
+        out[t][v] =
+            vec_to_float(shape.kind == CODES_SIGNED_TIMES ? dots[t][v] * (vec_int)w[v].multiplier[0]
+                                                          : dots[t][v]);
+    }
+}
+
+/* Starting from +0 gives a sum of zero the sign that an integer's has. */
+CPU_INLINE void dot_in_floats(dot_shape shape, const lane_group *w, const cpu_int8_block *x,
+                              vec_float out[MAX_INPUTS][MAX_VECTORS])
+{
+    const int n_halves = is_signed(shape.kind) ? 1 : 2;
+    CPU_UNROLL
+    for (int half = 0; half < n_halves; half++) {
+        vec_int dots[MAX_INPUTS][MAX_VECTORS];
+        vec_bits partials[MAX_INPUTS][MAX_VECTORS];
+        if (is_signed(shape.kind))
+            dot_signed(shape, w, x, dots);
+        else
+            add_words(shape, w, x, 4 * half, 4, partials);
+        CPU_UNROLL
+        for (int i = 0; i < shape.n_inputs * shape.n_vectors; i++) {
+            const int t = i / shape.n_vectors, v = i % shape.n_vectors;
+            const vec_int dot = is_signed(shape.kind) ? dots[t][v] : vec_total(partials[t][v]);
+            out[t][v] =
+                vec_fma(vec_to_float(dot), w[v].factor[half], half ? out[t][v] : (vec_float){0});
+        }
+    }
+}
+
+/* The vector form of add_group in portable/products.c. */
+CPU_INLINE void add_groups(dot_shape shape, const lane_group *w, const cpu_int8_block *x,
+                           vec_float sums[MAX_INPUTS][MAX_VECTORS])
+{
+    vec_float dots[MAX_INPUTS][MAX_VECTORS];
+    if (shape.n_vectors == MAX_VECTORS && multiplies_in_floats(shape.kind))
+        dot_in_floats(shape, w, x, dots);
+    else
+        dot_in_integers(shape, w, x, dots);
+    CPU_UNROLL
     for (int t = 0; t < shape.n_inputs; t++) {
         const cpu_int8_block *block = input_block(shape, x, t);
         const vec_float scale = vec_splat(block->scale);
         CPU_UNROLL
         for (int v = 0; v < shape.n_vectors; v++) {
-            if (shape.kind == CODES_SIGNED_TIMES)
-                dots[t][v] *= (vec_int)w[v].multiplier[0];
-            sums[t][v] = vec_fma(vec_to_float(dots[t][v]), w[v].scale * scale, sums[t][v]);
+            sums[t][v] = vec_fma(dots[t][v], w[v].scale * scale, sums[t][v]);
             if (has_offset(shape.kind))
                 sums[t][v] = vec_fnma(w[v].offset, vec_splat(block->total), sums[t][v]);
             if (shape.kind == CODES_2BIT)

@@ -39,6 +39,8 @@ CPU_INLINE void keep_group(code_kind kind, int zero, const lane_group *group, la
     for (int half = 0; half < 2; half++) {
         if (has_multipliers(kind) || kind == CODES_SIGNED_TIMES)
             kept->multiplier[half] = group->multiplier[half];
+        if (multiplies_in_floats(kind))
+            kept->factor[half] = vec_to_float((vec_int)group->multiplier[half]);
         if (kind == CODES_2BIT)
             kept->minimum[half] = group->minimum[half];
     }
