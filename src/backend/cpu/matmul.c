@@ -6,6 +6,7 @@ typedef struct {
     const op_matmul *op;
     size_t first_matrix;
     cpu_inputs inputs;
+    size_t n_tiles, band;
 } matmul_job;
 
 static void prepare_rows(void *context, size_t first, size_t end, size_t thread)
@@ -17,22 +18,31 @@ static void prepare_rows(void *context, size_t first, size_t end, size_t thread)
         cpu_prepare_input(job->cpu, &job->inputs, row, in + row * job->inputs.columns, &room);
 }
 
+/* Tasks are [band of inputs][tile of any matrix]. */
+static size_t find_matrix(const matmul_job *job, size_t task, size_t *tile)
+{
+    size_t m = job->first_matrix;
+    for (*tile = task % job->n_tiles; *tile >= cpu_count_tiles(&job->op->matrices[m]); m++)
+        *tile -= cpu_count_tiles(&job->op->matrices[m]);
+    return m;
+}
+
 static void multiply_tiles(void *context, size_t first, size_t end, size_t thread)
 {
     const matmul_job *job = context;
     const op_matmul *op = job->op;
     const cpu_tile_room room = cpu_thread_tile_room(job->cpu, thread);
     for (size_t index = first; index < end; index++) {
-        size_t m = job->first_matrix, tile = index;
-        for (; tile >= cpu_count_tiles(&op->matrices[m]); m++)
-            tile -= cpu_count_tiles(&op->matrices[m]);
-        const backend_matrix *matrix = &op->matrices[m];
-        const size_t next = size_min(tile + 1, cpu_count_tiles(matrix) - 1);
-        const cpu_tile_task task = {.matrix = matrix,
+        size_t tile, next_tile;
+        const size_t m = find_matrix(job, index, &tile);
+        const size_t next = find_matrix(job, index + 1, &next_tile);
+        const size_t first_input = index / job->n_tiles * job->band;
+        const cpu_tile_task task = {.matrix = &op->matrices[m],
                                     .tile = tile,
-                                    .next = cpu_tile_weights(matrix, next),
+                                    .next = cpu_tile_weights(&op->matrices[next], next_tile),
                                     .inputs = &job->inputs,
-                                    .n_inputs = op->n_rows};
+                                    .first_input = first_input,
+                                    .n_inputs = size_min(job->band, op->n_rows - first_input)};
         cpu_multiply_tile(job->cpu, &task, &room, room.out[0]);
         cpu_emit_tile(&task, room.out[0], cpu_address(op->out[m]), op->scale, op->accumulate);
     }
@@ -45,15 +55,16 @@ void cpu_op_matmul(backend *self, const op_matmul *op)
     uint8_t *room = cpu_carve_inputs(&carver, &cpu->limits).inputs[0];
     /* Neighbouring matrices that want the same kind of input make one job. */
     for (size_t m = 0; m < op->n_matrices;) {
-        matmul_job job = {cpu, op, m, cpu_inputs_for(cpu, &op->matrices[m], op->exact, room)};
-        size_t n_tiles = 0;
+        const cpu_inputs inputs = cpu_inputs_for(cpu, &op->matrices[m], op->exact, room);
+        matmul_job job = {cpu, op, m, inputs, 0, cpu_inputs_in_band(&inputs, op->n_rows)};
         for (; m < op->n_matrices; m++) {
             const cpu_inputs wanted = cpu_inputs_for(cpu, &op->matrices[m], op->exact, room);
             if (!cpu_inputs_alike(&wanted, &job.inputs))
                 break;
-            n_tiles += cpu_count_tiles(&op->matrices[m]);
+            job.n_tiles += cpu_count_tiles(&op->matrices[m]);
         }
         team_run(cpu->team, op->n_rows, prepare_rows, &job);
-        team_run(cpu->team, n_tiles, multiply_tiles, &job);
+        team_run(cpu->team, size_divide_up(op->n_rows, job.band) * job.n_tiles, multiply_tiles,
+                 &job);
     }
 }

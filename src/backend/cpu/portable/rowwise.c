@@ -188,11 +188,25 @@ static void merge(cpu_softmax *total, float *restrict out, cpu_softmax span,
         out[i] = fmaf(span_out[i], added, out[i] * kept);
 }
 
-/* Converts the whole and fractional parts apart, since AVX2 has no conversion to int64. */
+/* Rounds to nearest even. */
+static inline int64_t to_fixed(float value)
+{
+    const float unit = (float)((int64_t)1 << NUMERICS_FRACTION_BITS);
+#if defined __AVX512DQ__ || defined __aarch64__
+    return (int64_t)rintf(value * unit);
+#else /* with no vector conversion to int64, the whole and fractional parts go apart */
+    const int32_t whole = (int32_t)value;
+    const double shifted = (double)(value - (float)whole) * unit + 0x1.8p52;
+    uint64_t fraction;
+    memcpy(&fraction, &shifted, sizeof fraction);
+    fraction -= 0x4338000000000000; /* the bits of 1.5 * 2^52 */
+    return (int64_t)(((uint64_t)whole << NUMERICS_FRACTION_BITS) + fraction);
+#endif
+}
+
 static bool add_fixed(int64_t *restrict sums, const float *restrict values, float weight)
 {
     const float limit = (float)(1 << NUMERICS_INTEGER_BITS);
-    const double unit = (double)((int64_t)1 << NUMERICS_FRACTION_BITS);
     float weighted[CPU_TILE];
     uint32_t misfits = 0;
     for (int i = 0; i < CPU_TILE; i++) {
@@ -201,15 +215,8 @@ static bool add_fixed(int64_t *restrict sums, const float *restrict values, floa
     }
     if (misfits)
         return false;
-    for (int i = 0; i < CPU_TILE; i++) {
-        const float value = weighted[i];
-        const int32_t whole = (int32_t)value;
-        const double shifted = (double)(value - (float)whole) * unit + 0x1.8p52;
-        uint64_t fraction;
-        memcpy(&fraction, &shifted, sizeof fraction);
-        fraction -= 0x4338000000000000; /* the bits of 1.5 * 2^52 */
-        sums[i] += (int64_t)(((uint64_t)whole << NUMERICS_FRACTION_BITS) + fraction);
-    }
+    for (int i = 0; i < CPU_TILE; i++)
+        sums[i] += to_fixed(weighted[i]);
     return true;
 }
 
