@@ -69,6 +69,8 @@ endif()
 
 add_executable(bench_kernels EXCLUDE_FROM_ALL bench/kernels.c)
 target_link_libraries(bench_kernels PRIVATE weir_static)
+add_executable(bench_mixers EXCLUDE_FROM_ALL bench/mixers.c)
+target_link_libraries(bench_mixers PRIVATE weir_static)
 add_executable(bench_replay EXCLUDE_FROM_ALL bench/replay.c)
 target_link_libraries(bench_replay PRIVATE weir_static)
 add_executable(bench_limits EXCLUDE_FROM_ALL bench/limits.c)

@@ -84,7 +84,7 @@ typedef struct {
     bool adjacent_pairs;
 } backend_indexer;
 
-enum { DELTANET_MAX_DIM = 256 };
+enum { DELTANET_MAX_DIM = 256, DELTANET_MAX_TAPS = 16 };
 
 typedef struct {
     size_t n_key_heads, n_value_heads;

@@ -262,21 +262,42 @@ static void compare_product(const cpu_kernels *kernels, cpu_product product, uin
         REQUIRE(halves[i] == half_from_float(b[i]) && widened[i] == half_to_float(halves[i]));
     memcpy(found, expected, n_c * sizeof *found);
     product.a = a;
-    product.b = product.b_is_half ? (void *)halves : (void *)b;
+    product.b = product.b_kind == CPU_FLOATS ? (void *)b : (void *)halves; /* or any bytes */
+    product.next = product.m % 2 ? b : NULL;
+    product.next_bytes = n_b;
+    float *scales = make_floats((product.k + product.n) * NUMERICS_PAGE, RANDOM, seed);
+    product.b_scales = scales;
     product.c = expected;
     baseline().accumulate(&product);
     product.c = found;
     kernels->accumulate(&product);
     require_same(expected, found, n_c, "accumulate");
-    void *blocks[] = {a, b, widened, expected, found, halves};
+    void *blocks[] = {a, b, widened, expected, found, halves, scales};
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
         free(blocks[i]);
+}
+
+static void compare_recurrence(const cpu_kernels *kernels, size_t n_tokens, uint64_t *seed)
+{
+    enum { KEYS = 64, VALUES = 96, STRIDE = 2 * KEYS + VALUES, MATRIX = KEYS * VALUES };
+    const size_t n = MATRIX + n_tokens * STRIDE; /* the state, and then the tokens */
+    float *before = make_floats(n, RANDOM, seed), *results[2];
+    for (int side = 0; side < 2; side++) {
+        float *all = results[side] = memcpy(testing_alloc(n, sizeof *all), before, n * sizeof *all);
+        (side ? kernels->recur : baseline().recur)(&(cpu_recurrence){
+            n_tokens == 2 ? all : before, all, all + MATRIX, all + MATRIX + KEYS,
+            all + MATRIX + 2 * KEYS, STRIDE, before, before + n_tokens, n_tokens, KEYS, VALUES});
+    }
+    require_same(results[0], results[1], n, "recur");
+    free(before);
+    free(results[0]);
+    free(results[1]);
 }
 
 enum { ROW = 288 };
 
 typedef struct {
-    float norm[ROW], rotate[ROW], swiglu[ROW], softmax[ROW], merge[ROW];
+    float norm[ROW], rotate[ROW], swiglu[ROW], softmax[ROW], merge[ROW], convolve[ROW / 2];
     cpu_softmax total;
 } row_results;
 
@@ -289,6 +310,7 @@ static row_results run_rowwise(const cpu_kernels *kernels, const float *x, const
     out.softmax[3] = -INFINITY;
     kernels->rotate(out.rotate, y, ROW, 0.3f);
     kernels->swiglu(out.swiglu, y, ROW);
+    kernels->convolve(out.convolve, y, (const float *[]){x + 1, x}, 2, ROW / 2);
     out.total = kernels->softmax(out.softmax, ROW);
     kernels->merge(&out.total, out.merge, (cpu_softmax){out.total.max + y[0], 2}, y, ROW);
     return out;
@@ -329,9 +351,17 @@ static void compare_all(const cpu_kernels *kernels)
     uint64_t seed = 1;
     for (size_t m = 1; m <= 14; m++)
         for (size_t n = NUMERICS_LANES; n <= 128; n += NUMERICS_LANES)
-            for (int half = 0; half < 2; half++)
-                compare_product(
-                    kernels, (cpu_product){.b_is_half = half, .m = m, .n = n, .k = m + 5}, &seed);
+            for (cpu_operand kind = CPU_FLOATS; kind <= CPU_BYTES_IN_ROWS; kind++)
+                compare_product(kernels,
+                                (cpu_product){.b_kind = kind,
+                                              .from_zero = n % 48 == 0,
+                                              .m = m,
+                                              .n = n,
+                                              /* some are deeper than any panel */
+                                              .k = n % 80 == 0 || n == 48 ? 513 + m : 5 * m},
+                                &seed);
+    for (size_t n_tokens = 1; n_tokens <= 3; n_tokens++)
+        compare_recurrence(kernels, n_tokens, &seed);
     float_mode_set(mode);
 }
 

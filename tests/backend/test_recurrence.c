@@ -24,11 +24,11 @@ static void exact_step(const cpu_recurrence *step, double state[DIM][DIM], doubl
     for (size_t j = 0; j < DIM; j++) {
         double recalled = 0;
         for (size_t i = 0; i < DIM; i++)
-            recalled += (state[i][j] *= step->decay) * step->k[i];
+            recalled += (state[i][j] *= step->decays[0]) * step->k[i];
         out[j] = 0;
         for (size_t i = 0; i < DIM; i++)
-            out[j] +=
-                (state[i][j] += step->k[i] * (step->beta * (step->v[j] - recalled))) * step->q[i];
+            out[j] += (state[i][j] += step->k[i] * (step->betas[0] * (step->v[j] - recalled))) *
+                      step->q[i];
     }
 }
 
@@ -47,7 +47,7 @@ static double worst_error(bool truncated)
     cpu_kernels kernels;
     cpu_kernels_init(&kernels, tier);
     uint64_t seed = 1;
-    float state[DIM * DIM] = {0}, q[DIM], k[DIM], v[DIM], out[DIM];
+    float state[DIM * DIM] = {0}, q[DIM], k[DIM], v[DIM];
     double exact_state[DIM][DIM] = {0}, exact[DIM], errors[DIM] = {0}, sizes[DIM] = {0};
     const float_mode mode = float_mode_enter();
     for (size_t t = 0; t < STEPS; t++) {
@@ -55,9 +55,9 @@ static double worst_error(bool truncated)
         random_unit_vector(k, &seed);
         for (size_t j = 0; j < DIM; j++)
             v[j] = random_float(&seed) * powf(10, -6 + 9 * (float)j / (DIM - 1));
-        cpu_recurrence step = {state, q, k, v, state, out, .key_dim = DIM, .value_dim = DIM};
-        step.decay = 0.995f + 0.005f * random_float(&seed);
-        step.beta = 0.5f + 0.5f * random_float(&seed);
+        const float decay = 0.995f + 0.005f * random_float(&seed);
+        const float beta = 0.5f + 0.5f * random_float(&seed);
+        const cpu_recurrence step = {state, state, q, k, v, 0, &decay, &beta, 1, DIM, DIM};
         exact_step(&step, exact_state, exact);
         if (truncated) { /* as tf32 does to the operands of a dot product */
             truncate_to_10_bits(q);
@@ -65,7 +65,7 @@ static double worst_error(bool truncated)
         }
         kernels.recur(&step);
         for (size_t j = 0; j < DIM; j++) {
-            errors[j] += (out[j] - exact[j]) * (out[j] - exact[j]);
+            errors[j] += (v[j] - exact[j]) * (v[j] - exact[j]);
             sizes[j] += exact[j] * exact[j];
         }
     }

@@ -9,11 +9,11 @@
 
 enum {
     BLOCK_QUERIES = 96, /* that share one reading of a KV head */
-    WIDEN_FROM = 16,    /* queries for which converting a page to f32 once pays */
+    FEW_ROWS = 8,       /* up to which threads share the spans of a run of rows */
 };
 
 typedef struct {
-    float *queries, *scores, *widened;
+    float *queries, *scores;
     partial span, total;
 } thread_room;
 
@@ -36,16 +36,21 @@ static thread_room carve_room(cpu_carver *carver, const backend_limits *limits)
     thread_room room;
     room.queries = cpu_carve(carver, n * dim * sizeof(float));
     room.scores = cpu_carve(carver, n * SCORE_STRIDE * sizeof(float));
-    room.widened = cpu_carve(carver, NUMERICS_PAGE * dim * sizeof(float));
     room.span = partial_carve(carver, n, dim);
     room.total = partial_carve(carver, n, dim);
     return room;
 }
 
-/* [1 + WAVE_SPANS][head]: the total, then a wave's spans. */
+/* Of a wave, each for one row's heads in one span. */
+static size_t count_slots(const backend_limits *limits)
+{
+    return (1 + WAVE_SPANS) * (limits->rows > 1 ? 2 : 1);
+}
+
+/* [the total, then a wave's spans][KV head][query] */
 static partial carve_wave(cpu_carver *carver, const backend_limits *limits)
 {
-    return partial_carve(carver, (1 + WAVE_SPANS) * limits->heads, limits->head_dim);
+    return partial_carve(carver, count_slots(limits) * limits->heads, limits->head_dim);
 }
 
 cpu_scratch_size cpu_attention_scratch(const backend_limits *limits)
@@ -78,37 +83,48 @@ static key_range aligned_range(size_t index, size_t size)
     return (key_range){index * size, (index + 1) * size};
 }
 
-/* A product whose b is one side of a page. */
-static cpu_product page_product(const query_block *block, const thread_room *room, size_t page,
-                                page_side side)
+static const uint8_t *page_side_at(const query_block *block, size_t page, page_side side)
 {
-    const cpu_backend *cpu = block->cpu;
-    cpu_product product = {
-        .b = cpu_page_side(cpu, block->rows, block->op->first_page + page, block->kv_head,
-                           block->dim, side),
-        .b_is_half = !cpu->exact,
+    return cpu_page_side(block->cpu, block->rows, block->op->first_page + page, block->kv_head,
+                         block->dim, side);
+}
+
+/* Each span reads its pages' keys, and then their values. NULL after the last span. */
+static const uint8_t *read_after(const query_block *block, size_t page, page_side side)
+{
+    const key_range seen = seen_by_any(block);
+    const size_t next = (page + 1) * NUMERICS_PAGE;
+    if (next < seen.end && next % NUMERICS_SPAN)
+        return page_side_at(block, page + 1, side);
+    if (side == PAGE_VALUES)
+        return next < seen.end ? page_side_at(block, page + 1, PAGE_KEYS) : NULL;
+    const size_t span_start = (next - 1) / NUMERICS_SPAN * NUMERICS_SPAN;
+    return page_side_at(block, size_max(seen.start, span_start) / NUMERICS_PAGE, PAGE_VALUES);
+}
+
+/* A product whose b is one side of a page. */
+static cpu_product page_product(const query_block *block, size_t page, page_side side)
+{
+    return (cpu_product){
+        .b = page_side_at(block, page, side),
+        .b_kind = cpu_page_operand(block->cpu),
         .m = block->n_rows * block->group,
+        .next = read_after(block, page, side),
+        .next_bytes = cpu_page_bytes(&block->cpu->base, block->dim),
     };
-    if (product.b_is_half && product.m >= WIDEN_FROM) {
-        cpu->kernels.widen_halves(product.b, NUMERICS_PAGE * block->dim, room->widened);
-        product.b = room->widened;
-        product.b_is_half = false;
-    }
-    return product;
 }
 
 static void score_page(const query_block *block, const thread_room *room, size_t page)
 {
     const key_range keys = intersect(seen_by_any(block), aligned_range(page, NUMERICS_PAGE));
-    cpu_product product = page_product(block, room, page, PAGE_KEYS);
+    cpu_product product = page_product(block, page, PAGE_KEYS);
     product.c = room->scores + page * NUMERICS_PAGE % NUMERICS_SPAN;
     product.c_stride = SCORE_STRIDE;
+    product.from_zero = true;
     product.a = room->queries;
     product.a_stride = product.k = block->dim;
     product.b_stride = NUMERICS_PAGE;
     product.n = size_round_up(keys.end - page * NUMERICS_PAGE, NUMERICS_LANES);
-    for (size_t query = 0; query < product.m; query++)
-        memset(product.c + query * SCORE_STRIDE, 0, NUMERICS_PAGE * sizeof(float));
     block->cpu->kernels.accumulate(&product);
 }
 
@@ -139,9 +155,10 @@ static void weigh_values(const query_block *block, const thread_room *room, cpu_
     if (keys.start >= keys.end)
         return;
     const size_t first = first_row * block->group;
-    const size_t element_bytes = product.b_is_half ? sizeof(uint16_t) : sizeof(float);
-    product.b =
-        (const uint8_t *)product.b + keys.start % NUMERICS_PAGE * block->dim * element_bytes;
+    const size_t slot = keys.start % NUMERICS_PAGE;
+    product.b = (const uint8_t *)product.b + slot * block->dim * cpu_operand_bytes(product.b_kind);
+    if (n_rows < block->n_rows)
+        product.next = NULL;
     product.a = room->scores + first * SCORE_STRIDE + keys.start % NUMERICS_SPAN;
     product.a_stride = SCORE_STRIDE;
     product.c = result.out + first * block->dim;
@@ -155,17 +172,18 @@ static void weigh_values(const query_block *block, const thread_room *room, cpu_
 static void weigh_page(const query_block *block, const thread_room *room, size_t page,
                        partial result)
 {
-    const cpu_product product = page_product(block, room, page, PAGE_VALUES);
+    const cpu_product product = page_product(block, page, PAGE_VALUES);
     const key_range whole = aligned_range(page, NUMERICS_PAGE);
     const key_range common =
         intersect(intersect(seen_by_row(block, 0), whole), seen_by_row(block, block->n_rows - 1));
-    for (size_t row = 0; row < block->n_rows; row++) {
+    const bool ragged = common.end - common.start < NUMERICS_PAGE;
+    for (size_t row = 0; ragged && row < block->n_rows; row++) {
         const key_range own = intersect(seen_by_row(block, row), whole);
         weigh_values(block, room, product, intersect(own, (key_range){0, common.start}), row, 1,
                      result);
     }
     weigh_values(block, room, product, common, 0, block->n_rows, result);
-    for (size_t row = 0; row < block->n_rows; row++) {
+    for (size_t row = 0; ragged && row < block->n_rows; row++) {
         const key_range own = intersect(seen_by_row(block, row), whole);
         weigh_values(block, room, product, intersect(own, (key_range){common.end, SIZE_MAX}), row,
                      1, result);
@@ -235,54 +253,68 @@ static void attend_block(const query_block *block, size_t thread)
     write_outputs(block, room.total);
 }
 
+/* The rows of `all` from `first` that make one block, up to `end`. */
+static query_block block_from(const query_block *all, size_t first, size_t end)
+{
+    const backend_row *rows = all->rows;
+    size_t row = first + 1;
+    while (row < end && rows[row].page_table == rows[first].page_table &&
+           rows[row].position == rows[row - 1].position + 1)
+        row++;
+    query_block block = *all;
+    block.first_row = first;
+    block.rows = rows + first;
+    block.n_rows = row - first;
+    return block;
+}
+
 typedef struct {
     query_block all; /* every row of the op */
     size_t block_rows, n_blocks;
-    partial wave;
-    key_range wave_spans;
-} attention_job;
+} rows_job;
 
 /* Tasks are [KV head][block of rows], the latest rows, which see the most keys, first. */
 static void attend_rows(void *context, size_t first, size_t end, size_t thread)
 {
-    const attention_job *job = context;
-    const backend_row *rows = job->all.rows;
+    const rows_job *job = context;
     for (size_t task = first; task < end; task++) {
-        query_block block = job->all;
-        block.kv_head = task / job->n_blocks;
         size_t row = (job->n_blocks - 1 - task % job->n_blocks) * job->block_rows;
         const size_t last = size_min(row + job->block_rows, job->all.n_rows);
         while (row < last) {
-            block.first_row = row;
-            block.rows = rows + row;
-            do
-                row++;
-            while (row < last && rows[row].page_table == block.rows->page_table &&
-                   rows[row].position == rows[row - 1].position + 1);
-            block.n_rows = row - block.first_row;
+            query_block block = block_from(&job->all, row, last);
+            block.kv_head = task / job->n_blocks;
             attend_block(&block, thread);
+            row += block.n_rows;
         }
     }
 }
 
+/* Some spans of one block of rows, for every KV head. */
+typedef struct {
+    query_block block;
+    partial slots;
+    key_range spans;
+} wave_job;
+
 /* Slot 0 is the total; the wave's spans follow. */
-static partial wave_slot(const attention_job *job, size_t slot, size_t kv_head)
+static partial wave_slot(const wave_job *job, size_t slot, size_t kv_head)
 {
-    const size_t query = slot * job->all.op->heads.n_heads + kv_head * job->all.group;
-    return partial_from(job->wave, query, job->all.dim);
+    const query_block *block = &job->block;
+    const size_t head = slot * block->op->heads.n_kv_heads + kv_head;
+    return partial_from(job->slots, head * block->n_rows * block->group, block->dim);
 }
 
-/* Tasks are [span of the wave][KV head]. */
+/* Tasks are [KV head][span of the wave], so that a span reads ahead for the next. */
 static void attend_spans(void *context, size_t first, size_t end, size_t thread)
 {
-    const attention_job *job = context;
-    const size_t n_kv_heads = job->all.op->heads.n_kv_heads;
+    const wave_job *job = context;
+    const size_t n_spans = job->spans.end - job->spans.start;
     for (size_t task = first; task < end; task++) {
-        query_block block = job->all;
-        block.kv_head = task % n_kv_heads;
+        query_block block = job->block;
+        block.kv_head = task / n_spans;
         const thread_room room = load_queries(&block, thread);
-        attend_span(&block, &room, job->wave_spans.start + task / n_kv_heads,
-                    wave_slot(job, 1 + task / n_kv_heads, block.kv_head));
+        attend_span(&block, &room, job->spans.start + task % n_spans,
+                    wave_slot(job, 1 + task % n_spans, block.kv_head));
     }
 }
 
@@ -290,14 +322,32 @@ static void attend_spans(void *context, size_t first, size_t end, size_t thread)
 static void merge_wave(void *context, size_t first, size_t end, size_t thread)
 {
     (void)thread;
-    const attention_job *job = context;
-    query_block block = job->all;
+    const wave_job *job = context;
+    query_block block = job->block;
+    const key_range all = span_indices(&block);
     for (block.kv_head = first; block.kv_head < end; block.kv_head++) {
         const partial total = wave_slot(job, 0, block.kv_head);
-        for (size_t i = 0; i < job->wave_spans.end - job->wave_spans.start; i++)
+        if (job->spans.start == all.start)
+            partial_clear(total, block.n_rows * block.group, block.dim);
+        for (size_t i = 0; i < job->spans.end - job->spans.start; i++)
             merge_span(&block, total, wave_slot(job, 1 + i, block.kv_head));
-        if (job->wave_spans.end == span_indices(&block).end)
+        if (job->spans.end == all.end)
             write_outputs(&block, total);
+    }
+}
+
+static void attend_in_waves(const query_block *block)
+{
+    const cpu_backend *cpu = block->cpu;
+    const size_t n_kv_heads = block->op->heads.n_kv_heads;
+    const size_t most = count_slots(&cpu->limits) / block->n_rows - 1;
+    const key_range all = span_indices(block);
+    cpu_carver carver = cpu_shared_scratch(cpu);
+    wave_job job = {.block = *block, .slots = carve_wave(&carver, &cpu->limits)};
+    for (size_t start = all.start; start < all.end; start += most) {
+        job.spans = (key_range){start, size_min(start + most, all.end)};
+        team_run(cpu->team, (job.spans.end - start) * n_kv_heads, attend_spans, &job);
+        team_run(cpu->team, n_kv_heads, merge_wave, &job);
     }
 }
 
@@ -305,23 +355,18 @@ void cpu_op_attend(backend *self, const op_attend *op)
 {
     cpu_backend *cpu = (cpu_backend *)self;
     const size_t n_kv_heads = op->heads.n_kv_heads, group = op->heads.n_heads / n_kv_heads;
-    attention_job job = {
-        .all = {cpu, op, cpu_address(op->rows), 0, op->n_rows, 0, group, op->heads.head_dim},
-        .block_rows = size_max(1, BLOCK_QUERIES / group),
-    };
-    job.n_blocks = size_divide_up(op->n_rows, job.block_rows);
-    const key_range spans = span_indices(&job.all);
-    if (op->n_rows > 1 || spans.end - spans.start == 1) {
+    const query_block all = {cpu, op,    cpu_address(op->rows), 0, op->n_rows,
+                             0,   group, op->heads.head_dim};
+    const size_t block_rows = size_max(1, BLOCK_QUERIES / group);
+    if (op->n_rows > FEW_ROWS || op->n_positions <= NUMERICS_SPAN) {
+        rows_job job = {all, block_rows, size_divide_up(op->n_rows, block_rows)};
         team_run(cpu->team, n_kv_heads * job.n_blocks, attend_rows, &job);
         return;
     }
-    /* One row has too few heads to keep many threads busy, so they share its spans too. */
-    cpu_carver carver = cpu_shared_scratch(cpu);
-    job.wave = carve_wave(&carver, &cpu->limits);
-    partial_clear(job.wave, op->heads.n_heads, op->heads.head_dim);
-    for (size_t start = spans.start; start < spans.end; start += WAVE_SPANS) {
-        job.wave_spans = (key_range){start, size_min(start + WAVE_SPANS, spans.end)};
-        team_run(cpu->team, (job.wave_spans.end - start) * n_kv_heads, attend_spans, &job);
-        team_run(cpu->team, n_kv_heads, merge_wave, &job);
+    /* A few rows have too few heads to keep many threads busy, so they share the spans too. */
+    for (size_t row = 0; row < op->n_rows;) {
+        const query_block block = block_from(&all, row, size_min(row + block_rows, op->n_rows));
+        attend_in_waves(&block);
+        row += block.n_rows;
     }
 }

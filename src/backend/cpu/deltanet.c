@@ -6,6 +6,12 @@
 #include "backend/cpu/state.h"
 #include "base/maths.h"
 
+enum {
+    BATCH = 32,     /* tokens for which a strip of the state stays in the first-level cache */
+    ROWS_AHEAD = 4, /* a head's rows lie too far apart for the hardware to fetch them */
+};
+_Static_assert((int)DELTANET_MAX_DIM <= (int)CPU_RECURRENCE_MAX_KEYS, "a strip holds every key");
+
 typedef struct {
     const cpu_kernels *kernels;
     const op_deltanet *op;
@@ -23,25 +29,71 @@ static void fill(float *values, size_t n, float value)
         values[i] = value;
 }
 
-/* Replaces n inputs by their convolutions, with products added oldest first, and remembers them. */
-static void convolve(const deltanet_job *job, const backend_row *row, size_t first, size_t n,
-                     float *inputs)
+static const backend_row *row_at(const deltanet_job *job, size_t index)
 {
-    const size_t n_taps = job->op->shape.n_taps;
-    const float *taps = (const float *)cpu_address(job->op->taps) + first * n_taps;
-    static const float zeros[DELTANET_MAX_DIM];
-    float sums[DELTANET_MAX_DIM] = {0};
+    return (const backend_row *)cpu_address(job->op->rows) + index;
+}
+
+/* The end of the rows from `first` that each go on from the one before, in place. */
+static size_t run_end(const deltanet_job *job, size_t first, size_t most)
+{
+    const backend_buffer *state = row_at(job, first)->state_after;
+    size_t end = first + 1;
+    while (end < job->op->n_rows && end - first < most && row_at(job, end)->state_before == state &&
+           row_at(job, end)->state_after == state)
+        end++;
+    return end;
+}
+
+static void prefetch(const float *values, size_t n)
+{
+    for (size_t i = 0; i < n; i += MEM_ALIGNMENT / sizeof *values)
+        __builtin_prefetch(values + i);
+}
+
+/* The channels of one head of q, k or v. */
+typedef struct {
+    size_t channel, dim;
+    const float *lengths; /* what it is normed to, or NULL */
+    float ones[DELTANET_MAX_DIM];
+    float taps[DELTANET_MAX_TAPS * DELTANET_MAX_DIM];   /* [tap][dim] */
+    float recent[DELTANET_MAX_TAPS * DELTANET_MAX_DIM]; /* a ring of inputs */
+} head_channels;
+
+static float *remembered(const deltanet_job *job, const head_channels *head, backend_buffer *state,
+                         size_t tap)
+{
+    return state_at(job, state, job->matrix_floats + tap * job->channels + head->channel);
+}
+
+/* Replaces the inputs of a run of rows by their activated convolutions, and remembers the last. */
+static void convolve_run(const deltanet_job *job, head_channels *head, size_t first, size_t end)
+{
+    const size_t n_taps = job->op->shape.n_taps, dim = head->dim, bytes = dim * sizeof(float);
+    const backend_row *row = row_at(job, first);
+    float *inputs[DELTANET_MAX_TAPS]; /* oldest first; the last is free */
     for (size_t tap = 0; tap < n_taps; tap++) {
-        const size_t at = job->matrix_floats + tap * job->channels + first;
-        const float *values = tap + 1 == n_taps   ? inputs
-                              : row->state_before ? state_at(job, row->state_before, at)
-                                                  : zeros;
-        for (size_t i = 0; i < n; i++)
-            sums[i] += taps[i * n_taps + tap] * values[i];
-        if (tap > 0)
-            memcpy(state_at(job, row->state_after, at - job->channels), values, n * sizeof *values);
+        inputs[tap] = head->recent + tap * dim;
+        if (row->state_before && tap + 1 < n_taps)
+            memcpy(inputs[tap], remembered(job, head, row->state_before, tap), bytes);
+        else
+            memset(inputs[tap], 0, bytes);
     }
-    memcpy(inputs, sums, n * sizeof *sums);
+    for (size_t r = first; r < end; r++) {
+        float *values = (float *)cpu_address(job->op->qkv) + r * job->channels + head->channel;
+        if (r + ROWS_AHEAD < end)
+            prefetch(values + ROWS_AHEAD * job->channels, dim);
+        memcpy(inputs[n_taps - 1], values, bytes);
+        job->kernels->convolve(values, head->taps, (const float *const *)inputs, n_taps, dim);
+        job->kernels->swiglu(values, head->ones, dim);
+        if (head->lengths)
+            job->kernels->norm(values, head->lengths, dim, 1e-6f / (float)dim, values);
+        float *oldest = inputs[0];
+        for (size_t tap = 0; tap < n_taps; tap++)
+            inputs[tap] = tap + 1 < n_taps ? inputs[tap + 1] : oldest;
+    }
+    for (size_t tap = 0; tap + 1 < n_taps; tap++)
+        memcpy(remembered(job, head, row->state_after, tap), inputs[tap], bytes);
 }
 
 /* Tasks are the heads of q, of k and of v. q and k come out with lengths 1 / sqrt(dim) and 1. */
@@ -51,21 +103,23 @@ static void prepare_heads(void *context, size_t first, size_t end, size_t thread
     const deltanet_job *job = context;
     const backend_deltanet *shape = &job->op->shape;
     const size_t n_keyed = 2 * shape->n_key_heads;
-    float ones[DELTANET_MAX_DIM], lengths[DELTANET_MAX_DIM];
-    fill(ones, DELTANET_MAX_DIM, 1);
-    for (size_t head = first; head < end; head++) {
-        const bool keyed = head < n_keyed;
-        const size_t dim = keyed ? shape->key_dim : shape->value_dim;
-        const size_t channel =
-            keyed ? head * dim : n_keyed * shape->key_dim + (head - n_keyed) * dim;
-        fill(lengths, dim, 1 / (head < shape->n_key_heads ? (float)dim : sqrtf((float)dim)));
-        for (size_t r = 0; r < job->op->n_rows; r++) {
-            float *values = (float *)cpu_address(job->op->qkv) + r * job->channels + channel;
-            convolve(job, (const backend_row *)cpu_address(job->op->rows) + r, channel, dim,
-                     values);
-            job->kernels->swiglu(values, ones, dim);
-            if (keyed)
-                job->kernels->norm(values, lengths, dim, 1e-6f / (float)dim, values);
+    head_channels head;
+    float lengths[DELTANET_MAX_DIM];
+    fill(head.ones, DELTANET_MAX_DIM, 1);
+    for (size_t index = first; index < end; index++) {
+        const bool keyed = index < n_keyed;
+        const size_t dim = head.dim = keyed ? shape->key_dim : shape->value_dim;
+        head.channel = keyed ? index * dim : n_keyed * shape->key_dim + (index - n_keyed) * dim;
+        head.lengths = keyed ? lengths : NULL;
+        fill(lengths, dim, 1 / (index < shape->n_key_heads ? (float)dim : sqrtf((float)dim)));
+        const float *taps =
+            (const float *)cpu_address(job->op->taps) + head.channel * shape->n_taps;
+        for (size_t tap = 0; tap < shape->n_taps; tap++)
+            for (size_t i = 0; i < dim; i++)
+                head.taps[tap * dim + i] = taps[i * shape->n_taps + tap];
+        for (size_t row = 0, next; row < job->op->n_rows; row = next) {
+            next = run_end(job, row, SIZE_MAX);
+            convolve_run(job, &head, row, next);
         }
     }
 }
@@ -80,42 +134,57 @@ static float element(backend_ref floats, size_t index)
     return ((const float *)cpu_address(floats))[index];
 }
 
-/* Tasks are value heads. */
+/* Takes one value head through a run of up to BATCH rows. */
+static void advance_head(const deltanet_job *job, size_t head, size_t first, size_t end)
+{
+    const op_deltanet *op = job->op;
+    const backend_deltanet *shape = &op->shape;
+    const size_t key_width = shape->n_key_heads * shape->key_dim, dim = shape->value_dim;
+    const size_t key_head = shape->cycles_key_heads
+                                ? head % shape->n_key_heads
+                                : head / (shape->n_value_heads / shape->n_key_heads);
+    float *gates = cpu_address(op->gates), decays[BATCH], betas[BATCH];
+    for (size_t r = first; r < end; r++) {
+        const size_t at = r * shape->n_value_heads + head;
+        const float step = softplus(element(op->steps, at) + element(op->step_bias, head));
+        decays[r - first] = maths_exp(element(op->rates, head) * step);
+        betas[r - first] = 1 / (1 + maths_exp(-element(op->betas, at)));
+        prefetch(gates + at * dim, dim);
+    }
+    const backend_row *row = row_at(job, first);
+    const size_t matrix = head * shape->key_dim * dim;
+    float *after = state_at(job, row->state_after, matrix);
+    const float *before = row->state_before
+                              ? state_at(job, row->state_before, matrix)
+                              : memset(after, 0, shape->key_dim * dim * sizeof *after);
+    float *qkv = (float *)cpu_address(op->qkv) + first * job->channels;
+    float *recalled = qkv + 2 * key_width + head * dim;
+    job->kernels->recur(&(cpu_recurrence){.before = before,
+                                          .after = after,
+                                          .q = qkv + key_head * shape->key_dim,
+                                          .k = qkv + key_width + key_head * shape->key_dim,
+                                          .v = recalled,
+                                          .stride = job->channels,
+                                          .decays = decays,
+                                          .betas = betas,
+                                          .n_tokens = end - first,
+                                          .key_dim = shape->key_dim,
+                                          .value_dim = dim});
+    for (size_t r = first; r < end; r++, recalled += job->channels) {
+        job->kernels->norm(recalled, cpu_address(op->norm), dim, op->epsilon, recalled);
+        job->kernels->swiglu(gates + (r * shape->n_value_heads + head) * dim, recalled, dim);
+    }
+}
+
+/* Tasks are value heads. Neighbours share their keys, so they take each batch together. */
 static void run_heads(void *context, size_t first, size_t end, size_t thread)
 {
     (void)thread;
     const deltanet_job *job = context;
-    const op_deltanet *op = job->op;
-    const backend_deltanet *shape = &op->shape;
-    const size_t key_width = shape->n_key_heads * shape->key_dim, dim = shape->value_dim;
-    for (size_t head = first; head < end; head++) {
-        const size_t key_head = shape->cycles_key_heads
-                                    ? head % shape->n_key_heads
-                                    : head / (shape->n_value_heads / shape->n_key_heads);
-        for (size_t r = 0; r < op->n_rows; r++) {
-            const backend_row *row = (const backend_row *)cpu_address(op->rows) + r;
-            const float *qkv = (const float *)cpu_address(op->qkv) + r * job->channels;
-            const size_t at = r * shape->n_value_heads + head, matrix = head * shape->key_dim * dim;
-            const float step = softplus(element(op->steps, at) + element(op->step_bias, head));
-            float *after = state_at(job, row->state_after, matrix);
-            const float *before = row->state_before
-                                      ? state_at(job, row->state_before, matrix)
-                                      : memset(after, 0, shape->key_dim * dim * sizeof *after);
-            float recalled[DELTANET_MAX_DIM];
-            job->kernels->recur(
-                &(cpu_recurrence){.before = before,
-                                  .after = after,
-                                  .q = qkv + key_head * shape->key_dim,
-                                  .k = qkv + key_width + key_head * shape->key_dim,
-                                  .v = qkv + 2 * key_width + head * dim,
-                                  .decay = maths_exp(element(op->rates, head) * step),
-                                  .beta = 1 / (1 + maths_exp(-element(op->betas, at))),
-                                  .key_dim = shape->key_dim,
-                                  .value_dim = dim,
-                                  .out = recalled});
-            job->kernels->norm(recalled, cpu_address(op->norm), dim, op->epsilon, recalled);
-            job->kernels->swiglu((float *)cpu_address(op->gates) + at * dim, recalled, dim);
-        }
+    for (size_t row = 0, next; row < job->op->n_rows; row = next) {
+        next = run_end(job, row, BATCH);
+        for (size_t head = first; head < end; head++)
+            advance_head(job, head, row, next);
     }
 }
 

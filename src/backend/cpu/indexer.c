@@ -3,9 +3,8 @@
 #include "format/scalar.h"
 
 typedef struct {
-    float *widened; /* [head_dim][NUMERICS_PAGE] */
-    float *dots;    /* [head][NUMERICS_PAGE] */
-    float *scores;  /* [position] */
+    float *dots;   /* [head][NUMERICS_PAGE] */
+    float *scores; /* [position] */
 } thread_room;
 
 typedef struct {
@@ -18,7 +17,6 @@ static thread_room carve_room(cpu_carver *carver, const backend_limits *limits)
     const backend_indexer *indexer = &limits->indexer;
     const size_t n_scores = indexer->top_k ? size_round_up(limits->context, NUMERICS_PAGE) : 0;
     thread_room room;
-    room.widened = cpu_carve(carver, indexer->head_dim * NUMERICS_PAGE * sizeof(float));
     room.dots = cpu_carve(carver, indexer->n_heads * NUMERICS_PAGE * sizeof(float));
     room.scores = cpu_carve(carver, n_scores * sizeof(float));
     return room;
@@ -60,25 +58,32 @@ static size_t count_pages(const backend_row *row)
     return (size_t)row->position / NUMERICS_PAGE + 1;
 }
 
+static const void *keys_of(const index_job *job, const backend_row *row, size_t page)
+{
+    const backend_latent_rows *at = &job->op->at;
+    return cpu_page_part(job->cpu, row, at->first_page + page, cpu_latent_width(&at->latent));
+}
+
 static void score_page(const index_job *job, size_t index, size_t page, const thread_room *room)
 {
     const cpu_backend *cpu = job->cpu;
     const backend_latent_rows *at = &job->op->at;
     const size_t n_heads = at->indexer.n_heads, dim = at->indexer.head_dim;
-    const void *keys = cpu_page_part(cpu, cpu_latent_row(at, index), at->first_page + page,
-                                     cpu_latent_width(&at->latent));
-    if (!cpu->exact)
-        cpu->kernels.widen_halves(keys, dim * NUMERICS_PAGE, room->widened);
-    memset(room->dots, 0, n_heads * NUMERICS_PAGE * sizeof(float));
+    const backend_row *row = cpu_latent_row(at, index);
+    const void *next = page + 1 < count_pages(row) ? keys_of(job, row, page + 1) : NULL;
     cpu->kernels.accumulate(&(cpu_product){.c = room->dots,
                                            .a = queries_of(job, index),
-                                           .b = cpu->exact ? keys : room->widened,
+                                           .b = keys_of(job, row, page),
+                                           .b_kind = cpu_page_operand(cpu),
+                                           .from_zero = true,
                                            .m = n_heads,
                                            .n = NUMERICS_PAGE,
                                            .k = dim,
                                            .c_stride = NUMERICS_PAGE,
                                            .a_stride = dim,
-                                           .b_stride = NUMERICS_PAGE});
+                                           .b_stride = NUMERICS_PAGE,
+                                           .next = next,
+                                           .next_bytes = cpu_page_bytes(&cpu->base, dim)});
     cpu->kernels.weigh_positive(room->scores + page * NUMERICS_PAGE, room->dots,
                                 (const float *)cpu_address(job->op->weights) + index * n_heads,
                                 n_heads);
@@ -93,26 +98,41 @@ static uint32_t rank_of(float score)
                                   : 0x80000000 + magnitude;
 }
 
-/* Finds the rank of the last score to be listed a byte at a time, and then lists in one sweep. */
+static void rank_scores(const float *restrict scores, size_t n, uint32_t *restrict ranks)
+{
+    for (size_t i = 0; i < n; i++)
+        ranks[i] = rank_of(scores[i]);
+}
+
+/* Finds the rank of the last score to be listed a digit at a time, and then lists in one sweep.
+ * Whether a score is listed cannot be predicted, so no loop branches on that. */
 static void list_highest(const float *scores, size_t n, size_t top_k, int32_t *list)
 {
-    uint32_t threshold = 0, known = 0;
+    enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS, STRETCH = 256 };
+    uint32_t threshold = 0, known = 0, ranks[STRETCH];
     size_t n_at_threshold = top_k; /* places left for ranks that equal it in the known bits */
-    for (int shift = 24; shift >= 0; shift -= 8) {
-        uint32_t counts[256] = {0}, digit = 255;
-        for (size_t i = 0; i < n; i++)
-            if ((rank_of(scores[i]) & known) == threshold)
-                counts[rank_of(scores[i]) >> shift & 255]++;
+    for (int top = 32; top > 0; top -= DIGIT_BITS) {
+        const int shift = top > DIGIT_BITS ? top - DIGIT_BITS : 0;
+        uint32_t counts[DIGITS] = {0}, digit = DIGITS - 1;
+        for (size_t first = 0; first < n; first += STRETCH) {
+            const size_t count = size_min(STRETCH, n - first);
+            rank_scores(scores + first, count, ranks);
+            for (size_t i = 0; i < count; i++)
+                counts[ranks[i] >> shift & (DIGITS - 1)] += (ranks[i] & known) == threshold;
+        }
         for (; counts[digit] < n_at_threshold; digit--)
             n_at_threshold -= counts[digit];
         threshold |= digit << shift;
-        known |= 255u << shift;
+        known |= (uint32_t)(DIGITS - 1) << shift;
     }
-    for (size_t i = 0; i < n; i++) {
-        const uint32_t rank = rank_of(scores[i]);
-        if (rank > threshold || (rank == threshold && n_at_threshold > 0)) {
-            n_at_threshold -= rank == threshold;
-            *list++ = (int32_t)i;
+    for (size_t first = 0, listed = 0; first < n; first += STRETCH) {
+        const size_t count = size_min(STRETCH, n - first);
+        rank_scores(scores + first, count, ranks);
+        for (size_t i = 0; i < count && listed < top_k; i++) {
+            const bool takes_tie = ranks[i] == threshold && n_at_threshold > 0;
+            list[listed] = (int32_t)(first + i);
+            listed += (ranks[i] > threshold) | takes_tie;
+            n_at_threshold -= takes_tie;
         }
     }
 }

@@ -84,29 +84,47 @@ typedef struct {
     size_t lanes; /* if not 0, it also takes weights interleaved in sets of this many rows */
 } cpu_matmul;
 
+/* How a product's b is stored. Bytes are signed, and each NUMERICS_BLOCK of a column, or of a row,
+ * share a scale, whose product with a byte is exact. */
+typedef enum { CPU_FLOATS, CPU_HALVES, CPU_BYTES_IN_COLUMNS, CPU_BYTES_IN_ROWS } cpu_operand;
+
+static inline size_t cpu_operand_bytes(cpu_operand kind)
+{
+    return kind == CPU_FLOATS ? sizeof(float) : kind == CPU_HALVES ? sizeof(uint16_t) : 1;
+}
+
 /* c[i][j] += a[i][k] * b[k][j]: for each output one FMA chain, in ascending k. Strides count
- * elements, and n is a multiple of NUMERICS_LANES. */
+ * elements, n is a multiple of NUMERICS_LANES, and no size is 0. */
 typedef struct {
     float *c;
     const float *a;
     const void *b;
-    bool b_is_half;
+    cpu_operand b_kind;
+    const float *b_scales; /* of bytes: [block][NUMERICS_PAGE columns, or rows] */
+    bool from_zero;        /* whatever c holds */
     size_t m, n, k;
     size_t c_stride, a_stride, b_stride;
+    const void *next; /* what this thread expects to read next, to prefetch; or NULL */
+    size_t next_bytes;
 } cpu_product;
 
 typedef struct {
     float max, sum;
 } cpu_softmax;
 
-/* One token of the gated delta rule, on S[key_dim][value_dim]; `after` may be `before`:
- * S *= decay; d = beta * (v - k S); S += k' d; out = q S. Each sum is one FMA chain over the keys.
- */
+enum { CPU_RECURRENCE_MAX_KEYS = 256 };
+
+/* Tokens of the gated delta rule, on S[key_dim][value_dim]; `after` may be `before`. For each:
+ * S *= decay; d = beta * (v - k S); S += k' d; v = q S. Each sum is one FMA chain over the keys. */
 typedef struct {
-    const float *before, *q, *k, *v;
-    float *after, *out;
-    float decay, beta;
-    size_t key_dim, value_dim; /* multiples of NUMERICS_BLOCK */
+    const float *before;
+    float *after;
+    const float *q, *k;
+    float *v;
+    size_t stride;               /* floats from one token's q, k or v to the next's */
+    const float *decays, *betas; /* [n_tokens] */
+    size_t n_tokens;             /* at least 1 */
+    size_t key_dim, value_dim;   /* multiples of NUMERICS_BLOCK */
 } cpu_recurrence;
 
 /* A token's weight is exp((logit - highest) / temperature), or 0 if that is below `least`. */
@@ -143,7 +161,11 @@ typedef struct {
     void (*swiglu)(float *gate, const float *up, size_t n);
     /* values *= sigmoid(gates) */
     void (*gate)(float *values, const float *gates, size_t n);
-    void (*recur)(const cpu_recurrence *step);
+    /* out = the sum of taps[t] * inputs[t], over `n_taps` of them in order, without FMAs. `taps` is
+     * [n_taps][n]. */
+    void (*convolve)(float *out, const float *taps, const float *const *inputs, size_t n_taps,
+                     size_t n);
+    void (*recur)(const cpu_recurrence *run);
     /* out[j] = the FMA chain of weights[i] * max(0, dots[i][j]), for a page of j and any n of i. */
     void (*weigh_positive)(float *out, const float *dots, const float *weights, size_t n);
     /* scores = exp(scores - max). A masked score is -infinity. */

@@ -4,14 +4,17 @@
 #include "backend/cpu/partial.h"
 
 enum {
-    GROUP_HEADS = 32, /* that share one reading of the latents */
-    TILE_KEYS = 48,   /* widened at a time */
+    GROUP_HEADS = 64,  /* the most that share one reading of the latents */
+    TILE_KEYS = 48,    /* that are widened at a time, to be scored */
+    TILE_VALUES = 128, /* that are gathered at a time as they are stored, to be weighed */
+    FEW_SPANS = 4,     /* that a lone row is taken to have */
+    KEYS_AHEAD = 3,    /* the hardware cannot guess what a list holds */
 };
 
 typedef struct {
     float *query;   /* [width], on its way into the next */
     float *queries; /* [width][GROUP_HEADS] */
-    float *keys;    /* [TILE_KEYS][width] */
+    void *keys;     /* [TILE_KEYS][width], or [TILE_VALUES][rank] */
     float *dots;    /* [TILE_KEYS][GROUP_HEADS] */
     float *scores;  /* [GROUP_HEADS][SCORE_STRIDE] */
     partial span, total;
@@ -31,8 +34,8 @@ typedef struct {
 typedef struct {
     const cpu_backend *cpu;
     const op_attend_latents *op;
-    size_t n_groups; /* in a row */
-    partial wave;    /* [1 + WAVE_SPANS][head]: the total, then a wave's spans */
+    size_t group_heads, n_groups; /* in a row */
+    partial wave;                 /* [1 + WAVE_SPANS][head]: the total, then a wave's spans */
     size_t first_span, n_spans;
 } latent_job;
 
@@ -42,7 +45,8 @@ static thread_room carve_room(cpu_carver *carver, const backend_latent *latent)
     thread_room room;
     room.query = cpu_carve(carver, width * sizeof(float));
     room.queries = cpu_carve(carver, width * GROUP_HEADS * sizeof(float));
-    room.keys = cpu_carve(carver, TILE_KEYS * width * sizeof(float));
+    room.keys =
+        cpu_carve(carver, size_max(TILE_KEYS * width, TILE_VALUES * latent->rank) * sizeof(float));
     room.dots = cpu_carve(carver, sizeof(float[TILE_KEYS][GROUP_HEADS]));
     room.scores = cpu_carve(carver, sizeof(float[GROUP_HEADS][SCORE_STRIDE]));
     room.span = partial_carve(carver, GROUP_HEADS, latent->rank);
@@ -71,12 +75,12 @@ static head_group find_group(const latent_job *job, size_t index)
     head_group group = {.cpu = job->cpu,
                         .at = at,
                         .row = cpu_latent_row(at, index / job->n_groups),
-                        .first_head = index % job->n_groups * GROUP_HEADS,
+                        .first_head = index % job->n_groups * job->group_heads,
                         .rank = latent->rank,
                         .width = cpu_latent_width(latent)};
     group.list = cpu_latent_list(at, group.row);
     group.n_keys = group.list ? at->indexer.top_k : (size_t)group.row->position + 1;
-    group.n_heads = size_min(GROUP_HEADS, latent->n_heads - group.first_head);
+    group.n_heads = size_min(job->group_heads, latent->n_heads - group.first_head);
     const size_t head = index / job->n_groups * latent->n_heads + group.first_head;
     group.absorbed = (float *)cpu_address(job->op->absorbed) + head * latent->rank;
     group.q =
@@ -103,15 +107,24 @@ static thread_room load_queries(const head_group *group, float scale, size_t thr
     return room;
 }
 
-static void gather_keys(const head_group *group, size_t first, size_t count, float *out)
+/* `index` counts along the row's list. */
+static const uint8_t *find_key(const head_group *group, size_t index)
+{
+    const size_t position = group->list ? (size_t)group->list[index] : index;
+    const size_t entry = group->at->first_page + position / NUMERICS_PAGE;
+    return cpu_page_part(group->cpu, group->row, entry, 0) +
+           position % NUMERICS_PAGE * group->width * cpu_page_element_bytes(group->cpu);
+}
+
+static void widen_keys(const head_group *group, size_t first, size_t count, float *out)
 {
     const cpu_backend *cpu = group->cpu;
     const size_t bytes = group->width * cpu_page_element_bytes(cpu);
     for (size_t i = first; i < first + count; i++, out += group->width) {
-        const size_t position = group->list ? (size_t)group->list[i] : i;
-        const size_t entry = group->at->first_page + position / NUMERICS_PAGE;
-        const void *key =
-            cpu_page_part(cpu, group->row, entry, 0) + position % NUMERICS_PAGE * bytes;
+        const uint8_t *later = find_key(group, size_min(i + KEYS_AHEAD, group->n_keys - 1));
+        for (size_t at = 0; at < bytes; at += MEM_ALIGNMENT)
+            __builtin_prefetch(later + at, 0, 2);
+        const void *key = find_key(group, i);
         if (cpu->exact)
             memcpy(out, key, bytes);
         else
@@ -122,11 +135,11 @@ static void gather_keys(const head_group *group, size_t first, size_t count, flo
 /* Scores the room's keys, into every head's scores from `at` on. */
 static void score_keys(const head_group *group, const thread_room *room, size_t at, size_t count)
 {
-    memset(room->dots, 0, count * GROUP_HEADS * sizeof(float));
     group->cpu->kernels.accumulate(
         &(cpu_product){.c = room->dots,
                        .a = room->keys,
                        .b = room->queries,
+                       .from_zero = true,
                        .m = count,
                        .n = size_round_up(group->n_heads, NUMERICS_LANES),
                        .k = group->width,
@@ -144,7 +157,7 @@ static void attend_span(const head_group *group, const thread_room *room, size_t
     const cpu_kernels *kernels = &group->cpu->kernels;
     const size_t first = span * NUMERICS_SPAN, n = size_min(NUMERICS_SPAN, group->n_keys - first);
     for (size_t at = 0; at < n; at += TILE_KEYS) {
-        gather_keys(group, first + at, size_min(TILE_KEYS, n - at), room->keys);
+        widen_keys(group, first + at, size_min(TILE_KEYS, n - at), room->keys);
         score_keys(group, room, at, size_min(TILE_KEYS, n - at));
     }
     for (size_t head = 0; head < group->n_heads; head++) {
@@ -153,18 +166,22 @@ static void attend_span(const head_group *group, const thread_room *room, size_t
             scores[i] = -INFINITY;
         result.softmax[head] = kernels->softmax(scores, size_round_up(n, NUMERICS_LANES));
     }
-    memset(result.out, 0, group->n_heads * group->rank * sizeof(float));
-    for (size_t at = 0; at < n; at += TILE_KEYS) {
-        gather_keys(group, first + at, size_min(TILE_KEYS, n - at), room->keys);
+    const size_t bytes = group->rank * cpu_page_element_bytes(group->cpu);
+    for (size_t at = 0; at < n; at += TILE_VALUES) {
+        const size_t count = size_min(TILE_VALUES, n - at);
+        for (size_t i = 0; i < count; i++)
+            memcpy((uint8_t *)room->keys + i * bytes, find_key(group, first + at + i), bytes);
         kernels->accumulate(&(cpu_product){.c = result.out,
                                            .a = room->scores + at,
                                            .b = room->keys,
+                                           .b_kind = cpu_page_operand(group->cpu),
+                                           .from_zero = at == 0,
                                            .m = group->n_heads,
                                            .n = group->rank,
-                                           .k = size_min(TILE_KEYS, n - at),
+                                           .k = count,
                                            .c_stride = group->rank,
                                            .a_stride = SCORE_STRIDE,
-                                           .b_stride = group->width});
+                                           .b_stride = group->rank});
     }
 }
 
@@ -227,8 +244,13 @@ void cpu_op_attend_latents(backend *self, const op_attend_latents *op)
 {
     cpu_backend *cpu = (cpu_backend *)self;
     const backend_latent *latent = &op->at.latent;
-    latent_job job = {
-        .cpu = cpu, .op = op, .n_groups = size_divide_up(latent->n_heads, GROUP_HEADS)};
+    latent_job job = {.cpu = cpu, .op = op, .group_heads = GROUP_HEADS};
+    /* Smaller groups read the latents more often, but leave no thread idle. */
+    const size_t n_parts = op->at.n_rows > 1 ? op->at.n_rows : FEW_SPANS;
+    while (job.group_heads > NUMERICS_LANES &&
+           n_parts * size_divide_up(latent->n_heads, job.group_heads) < team_size(cpu->team))
+        job.group_heads /= 2;
+    job.n_groups = size_divide_up(latent->n_heads, job.group_heads);
     const head_group first = find_group(&job, 0);
     const size_t n_spans = count_spans(&first);
     if (op->at.n_rows > 1 || n_spans == 1) {

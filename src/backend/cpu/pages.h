@@ -7,9 +7,14 @@
 
 typedef enum { PAGE_KEYS, PAGE_VALUES } page_side;
 
+static inline cpu_operand cpu_page_operand(const cpu_backend *cpu)
+{
+    return cpu->exact ? CPU_FLOATS : CPU_HALVES;
+}
+
 static inline size_t cpu_page_element_bytes(const cpu_backend *cpu)
 {
-    return cpu->exact ? sizeof(float) : sizeof(uint16_t);
+    return cpu_operand_bytes(cpu_page_operand(cpu));
 }
 
 /* The part of a page after `skipped` values of every position. `entry` indexes the row's table. */

@@ -65,7 +65,8 @@ static backend_deltanet read_deltanet(model_config *config)
     shape.n_value_heads = config_count(config, heads, CONFIG_REQUIRED, SPEC_MAX_HEADS);
     shape.key_dim = config_count(config, key_dim, CONFIG_REQUIRED, DELTANET_MAX_DIM);
     shape.value_dim = config_count(config, value_dim, CONFIG_REQUIRED, DELTANET_MAX_DIM);
-    shape.n_taps = config_count(config, KEY("linear_conv_kernel_dim", "ssm.conv_kernel"), 4, 16);
+    shape.n_taps = config_count(config, KEY("linear_conv_kernel_dim", "ssm.conv_kernel"), 4,
+                                DELTANET_MAX_TAPS);
     if (shape.n_value_heads % shape.n_key_heads)
         config_refuse(config, heads, "a multiple of the number of key heads");
     if (shape.key_dim % NUMERICS_BLOCK || shape.value_dim % NUMERICS_BLOCK)

@@ -118,19 +118,31 @@ static void decode(const cpu_tile *tile, float *out)
     }
 }
 
+static float scaled_byte(const cpu_product *p, size_t k, size_t j)
+{
+    const size_t scale = p->b_kind == CPU_BYTES_IN_COLUMNS ? k / NUMERICS_BLOCK * NUMERICS_PAGE + j
+                                                           : j / NUMERICS_BLOCK * NUMERICS_PAGE + k;
+    return (float)((const int8_t *)p->b)[k * p->b_stride + j] * p->b_scales[scale];
+}
+
 static void accumulate(const cpu_product *p)
 {
     for (size_t i = 0; i < p->m; i++) {
         float *restrict c = p->c + i * p->c_stride;
+        if (p->from_zero)
+            memset(c, 0, p->n * sizeof *c);
         for (size_t k = 0; k < p->k; k++) {
             const float a = p->a[i * p->a_stride + k];
             const size_t row = k * p->b_stride;
-            if (p->b_is_half)
+            if (p->b_kind == CPU_FLOATS)
+                for (size_t j = 0; j < p->n; j++)
+                    c[j] = fmaf(a, ((const float *)p->b)[row + j], c[j]);
+            else if (p->b_kind == CPU_HALVES)
                 for (size_t j = 0; j < p->n; j++)
                     c[j] = fmaf(a, half_to_float(((const uint16_t *)p->b)[row + j]), c[j]);
             else
                 for (size_t j = 0; j < p->n; j++)
-                    c[j] = fmaf(a, ((const float *)p->b)[row + j], c[j]);
+                    c[j] = fmaf(a, scaled_byte(p, k, j), c[j]);
         }
     }
 }

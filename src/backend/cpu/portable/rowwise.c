@@ -115,33 +115,51 @@ static void gate_by_sigmoid(float *restrict values, const float *restrict gates,
         values[i] /= 1 + maths_exp(-gates[i]);
 }
 
+static void convolve(float *restrict out, const float *restrict taps, const float *const *inputs,
+                     size_t n_taps, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        out[i] = 0 + taps[i] * inputs[0][i]; /* a sum of zeros is never -0 */
+    for (size_t tap = 1; tap < n_taps; tap++) {
+        const float *restrict values = inputs[tap];
+        for (size_t i = 0; i < n; i++)
+            out[i] += taps[tap * n + i] * values[i];
+    }
+}
+
 /* Columns are independent, so it works on a strip that stays in the first-level cache. */
-static void recur(const cpu_recurrence *shared)
+static void recur_strip(const cpu_recurrence *run, size_t token, size_t first)
 {
     enum { STRIP = NUMERICS_BLOCK };
-    const cpu_recurrence step = *shared;
-    if (step.after != step.before)
-        memcpy(step.after, step.before, step.key_dim * step.value_dim * sizeof(float));
-    for (size_t first = 0; first < step.value_dim; first += STRIP) {
-        float change[STRIP] = {0}, out[STRIP] = {0};
-        for (size_t key = 0; key < step.key_dim; key++) {
-            const float *row = step.after + key * step.value_dim + first, k = step.k[key];
-            for (int i = 0; i < STRIP; i++)
-                change[i] = fmaf(row[i] * step.decay, k, change[i]);
-        }
+    const float *q = run->q + token * run->stride, *k = run->k + token * run->stride;
+    float *v = run->v + token * run->stride + first;
+    const float decay = run->decays[token];
+    float change[STRIP] = {0}, out[STRIP] = {0};
+    for (size_t key = 0; key < run->key_dim; key++) {
+        const float *row = run->after + key * run->value_dim + first;
         for (int i = 0; i < STRIP; i++)
-            change[i] = step.beta * (step.v[first + i] - change[i]);
-        for (size_t key = 0; key < step.key_dim; key++) {
-            float *row = step.after + key * step.value_dim + first;
-            const float k = step.k[key], q = step.q[key];
-            for (int i = 0; i < STRIP; i++) {
-                row[i] = fmaf(k, change[i], row[i] * step.decay);
-                out[i] = fmaf(row[i], q, out[i]);
-            }
-        }
-        for (int i = 0; i < STRIP; i++)
-            step.out[first + i] = out[i];
+            change[i] = fmaf(row[i] * decay, k[key], change[i]);
     }
+    for (int i = 0; i < STRIP; i++)
+        change[i] = run->betas[token] * (v[i] - change[i]);
+    for (size_t key = 0; key < run->key_dim; key++) {
+        float *row = run->after + key * run->value_dim + first;
+        const float own_k = k[key], own_q = q[key];
+        for (int i = 0; i < STRIP; i++) {
+            row[i] = fmaf(own_k, change[i], row[i] * decay);
+            out[i] = fmaf(row[i], own_q, out[i]);
+        }
+    }
+    memcpy(v, out, sizeof out);
+}
+
+static void recur(const cpu_recurrence *run)
+{
+    if (run->after != run->before)
+        memcpy(run->after, run->before, run->key_dim * run->value_dim * sizeof(float));
+    for (size_t first = 0; first < run->value_dim; first += NUMERICS_BLOCK)
+        for (size_t token = 0; token < run->n_tokens; token++)
+            recur_strip(run, token, first);
 }
 
 static void weigh_positive(float *restrict out, const float *restrict dots,
@@ -274,6 +292,7 @@ void CPU_INSTALL(rowwise)(cpu_kernels *kernels)
     kernels->rotate = rotate;
     kernels->swiglu = swiglu;
     kernels->gate = gate_by_sigmoid;
+    kernels->convolve = convolve;
     kernels->recur = recur;
     kernels->weigh_positive = weigh_positive;
     kernels->softmax = softmax;

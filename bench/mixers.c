@@ -1,0 +1,344 @@
+/* Times attention, Gated DeltaNet, latent attention and its indexer through the CPU's op table, on
+ * one thread, by that thread's CPU time. Each trial follows one of the FMA peak, so that both see
+ * the same clock. Usage: bench_mixers [attend|deltanet|latent|all [TIER]] */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "backend/cpu/cpu.h"
+#include "base/size.h"
+#include "format/scalar.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#define COLD_BYTES (512 * MIB) /* far more than the caches hold */
+enum {
+    DEPTH = 16384,
+    PAGES = DEPTH / NUMERICS_PAGE,
+    MOST_ROWS = 512,
+    MOST_FLOATS = MOST_ROWS * 8192, /* in any input */
+    TRIALS = 15,
+    PEAK_CHAINS = 12,
+    PEAK_STEPS = 200000,
+};
+
+typedef struct {
+    backend *cpu;
+    cpu_tier tier;
+    uint8_t *cold; /* pages and states, which trials take in turn */
+    size_t used;
+    float *source, *in, *other, *out; /* ops may destroy the last three */
+    int32_t *lists;
+    backend_buffer *table[PAGES];
+    backend_row rows[MOST_ROWS];
+    double read_rate; /* bytes a second */
+} bench;
+
+typedef struct workload {
+    const char *name;
+    void (*run)(bench *b, const struct workload *work);
+    size_t n_rows, page_bytes, state_bytes;
+    double operations, bytes; /* f32 multiplications or FMAs; and what must cross the memory bus */
+    backend_heads heads;
+    backend_deltanet deltanet;
+    backend_latent_rows at;
+} workload;
+
+static double thread_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* ---- The limits. Each of these returns how many FMAs it did. ---- */
+
+#ifdef __x86_64__
+static __attribute__((target("avx512f"))) double spin_avx512(void)
+{
+    __m512 sums[PEAK_CHAINS] = {0};
+    for (int step = 0; step < PEAK_STEPS; step++) {
+        CPU_UNROLL
+        for (int i = 0; i < PEAK_CHAINS; i++)
+            __asm__ volatile("vfmadd231ps %0, %0, %0" : "+v"(sums[i]));
+    }
+    return 16.0 * PEAK_CHAINS * PEAK_STEPS;
+}
+
+static __attribute__((target("avx2,fma"))) double spin_avx2(void)
+{
+    __m256 sums[PEAK_CHAINS] = {0};
+    for (int step = 0; step < PEAK_STEPS; step++) {
+        CPU_UNROLL
+        for (int i = 0; i < PEAK_CHAINS; i++)
+            __asm__ volatile("vfmadd231ps %0, %0, %0" : "+x"(sums[i]));
+    }
+    return 8.0 * PEAK_CHAINS * PEAK_STEPS;
+}
+
+static double spin(cpu_tier tier)
+{
+    return strstr(cpu_tier_name(tier), "512") ? spin_avx512() : spin_avx2();
+}
+#else
+static double spin(cpu_tier tier)
+{
+    (void)tier;
+    typedef float four __attribute__((vector_size(16)));
+    four sums[2 * PEAK_CHAINS] = {0};
+    for (int step = 0; step < PEAK_STEPS; step++) {
+        _Pragma("GCC unroll 24") for (int i = 0; i < 2 * PEAK_CHAINS; i++) __asm__ volatile(
+            "fmla %0.4s, %0.4s, %0.4s" : "+w"(sums[i]));
+    }
+    return 8.0 * PEAK_CHAINS * PEAK_STEPS;
+}
+#endif
+
+static uint8_t *take_cold(bench *b, size_t bytes)
+{
+    if (b->used + bytes > COLD_BYTES)
+        b->used = 0;
+    b->used += bytes;
+    return b->cold + b->used - bytes;
+}
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double values[TRIALS])
+{
+    qsort(values, TRIALS, sizeof *values, by_value);
+    return values[TRIALS / 2];
+}
+
+/* One word of each cache line, asked for well ahead. */
+static double measure_reads(bench *b)
+{
+    const size_t bytes = 32 * MIB, ahead = 8 * KIB;
+    double rates[TRIALS];
+    for (size_t trial = 0; trial < TRIALS; trial++) {
+        const uint8_t *from = take_cold(b, bytes + ahead);
+        const double began = thread_seconds();
+        for (size_t at = 0; at < bytes; at += 64) {
+            __builtin_prefetch(from + at + ahead, 0, 2);
+            (void)*(const volatile uint8_t *)(from + at);
+        }
+        rates[trial] = (double)bytes / (thread_seconds() - began);
+    }
+    return median(rates);
+}
+
+/* ---- The ops ---- */
+
+static backend_ref ref(void *address)
+{
+    return (backend_ref){address, 0};
+}
+
+static void run_attend(bench *b, const workload *work)
+{
+    b->cpu->ops->attend(b->cpu, &(op_attend){.out = ref(b->out),
+                                             .q = ref(b->in),
+                                             .rows = ref(b->rows),
+                                             .n_rows = work->n_rows,
+                                             .heads = work->heads,
+                                             .n_positions = DEPTH});
+}
+
+static void run_deltanet(bench *b, const workload *work)
+{
+    float rates[DELTANET_MAX_DIM];
+    for (size_t i = 0; i < COUNT_OF(rates); i++)
+        rates[i] = -0.1f;
+    b->cpu->ops->deltanet(b->cpu, &(op_deltanet){.qkv = ref(b->in),
+                                                 .gates = ref(b->out),
+                                                 .steps = ref(b->source),
+                                                 .betas = ref(b->other),
+                                                 .taps = ref(b->source),
+                                                 .rates = ref(rates),
+                                                 .step_bias = ref(b->source),
+                                                 .norm = ref(b->source),
+                                                 .rows = ref(b->rows),
+                                                 .n_rows = work->n_rows,
+                                                 .shape = work->deltanet,
+                                                 .epsilon = 1e-6f});
+}
+
+static void run_select(bench *b, const workload *work)
+{
+    b->cpu->ops->select_keys(b->cpu, &(op_select_keys){work->at, ref(b->in), ref(b->other)});
+}
+
+static void run_latents(bench *b, const workload *work)
+{
+    b->cpu->ops->attend_latents(b->cpu,
+                                &(op_attend_latents){work->at, ref(b->out), ref(b->in), 0.1f});
+}
+
+/* Gives the rows, which end at DEPTH, their inputs, and pages or a state that no cache holds. */
+static void set_stage(bench *b, const workload *work)
+{
+    for (size_t i = 0; i < PAGES; i++)
+        b->table[i] = (backend_buffer *)take_cold(b, work->page_bytes);
+    backend_buffer *before = (backend_buffer *)take_cold(b, work->state_bytes);
+    backend_buffer *after = (backend_buffer *)take_cold(b, work->state_bytes);
+    for (size_t i = 0; i < work->n_rows; i++)
+        b->rows[i] = (backend_row){(backend_buffer *)b->table, (int32_t)(DEPTH - work->n_rows + i),
+                                   (int32_t)i, i ? after : before, after};
+    const size_t row_floats = work->at.n_rows ? 32768 : 8192;
+    memcpy(b->in, b->source + 1, work->n_rows * row_floats * sizeof(float));
+    memcpy(b->out, b->source + 2, work->n_rows * row_floats * sizeof(float));
+}
+
+static void report(bench *b, const workload *work)
+{
+    double seconds[TRIALS], shares[TRIALS];
+    for (size_t trial = 0; trial < TRIALS; trial++) {
+        set_stage(b, work);
+        const double began = thread_seconds(), fmas = spin(b->tier), middle = thread_seconds();
+        work->run(b, work);
+        seconds[trial] = thread_seconds() - middle;
+        shares[trial] = work->operations / seconds[trial] / (fmas / (middle - began));
+    }
+    uint32_t hash = 0; /* so that two builds, or two tiers, can be seen to agree */
+    for (size_t i = 0; i < work->n_rows * 4096; i++)
+        hash = hash * 31 + float_bits(b->out[i]);
+    const double taken = median(seconds);
+    printf("%-26s%5zu%10.0f%8.1f%7.0f%%%7.1f%7.0f%%  %08x\n", work->name, work->n_rows, 1e6 * taken,
+           1e-9 * work->operations / taken, 100 * median(shares), 1e-9 * work->bytes / taken,
+           100 * work->bytes / taken / b->read_rate, hash);
+}
+
+static double keys_seen(size_t n_rows)
+{
+    return (double)n_rows * (DEPTH - (double)(n_rows - 1) / 2);
+}
+
+static void time_attention(bench *b, const char *name, backend_heads heads)
+{
+    static const size_t counts[] = {1, 4, 24};
+    const size_t page = b->cpu->ops->page_bytes(b->cpu, 2 * heads.n_kv_heads * heads.head_dim);
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        report(b, &(workload){name, run_attend, counts[i], page,
+                              .operations = keys_seen(counts[i]) *
+                                            (double)(2 * heads.n_heads * heads.head_dim),
+                              .bytes = (double)(PAGES * page), .heads = heads});
+}
+
+/* Each element of the state takes a multiplication and three FMAs. It is read, and then written to
+ * another place, which the cache reads first. */
+static void time_deltanet(bench *b, const char *name, backend_deltanet shape)
+{
+    static const size_t counts[] = {1, 4, MOST_ROWS};
+    const size_t state = deltanet_state_bytes(&shape);
+    const size_t elements = shape.n_value_heads * shape.key_dim * shape.value_dim;
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        report(b, &(workload){name, run_deltanet, counts[i], .state_bytes = state,
+                              .operations = (double)(4 * elements * counts[i]),
+                              .bytes = (double)(2 * state), .deltanet = shape});
+}
+
+static void time_latents(bench *b, backend_latent latent, backend_indexer indexer)
+{
+    static const size_t counts[] = {1, 16};
+    const size_t width = latent.rank + latent.rotary_dim;
+    const double for_a_key = (double)(latent.n_heads * (width + latent.rank));
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        const size_t n = counts[i];
+        workload work = {
+            .n_rows = n,
+            .page_bytes = b->cpu->ops->page_bytes(b->cpu, width + indexer.head_dim),
+            .at = {ref(b->rows), ref(b->source), n, 0, latent, indexer, ref(b->lists), DEPTH}};
+        work.name = "GLM-5.2 indexer";
+        work.run = run_select;
+        work.operations = keys_seen(n) * (double)(indexer.n_heads * indexer.head_dim);
+        work.bytes = (double)(DEPTH * indexer.head_dim * sizeof(uint16_t));
+        report(b, &work);
+        work.name = "GLM-5.2 latents";
+        work.run = run_latents;
+        work.operations = (double)(n * indexer.top_k) * for_a_key;
+        work.bytes = (double)(size_min(n * indexer.top_k, DEPTH) * width * sizeof(uint16_t));
+        report(b, &work);
+    }
+}
+
+/* As halves, from 1/4 to 1 and of either sign; as floats, smaller. */
+static void fill(bench *b)
+{
+    uint64_t state = 1;
+    for (size_t at = 0; at < COLD_BYTES; at += sizeof state) {
+        state = state * 6364136223846793005u + 1;
+        const uint64_t halves = 0x3400340034003400 + ((state ^ state >> 29) & 0x87ff87ff87ff87ff);
+        memcpy(b->cold + at, &halves, sizeof halves);
+    }
+    for (size_t i = 0; i < MOST_FLOATS + 2; i++) {
+        state = state * 6364136223846793005u + 1;
+        b->source[i] = (float)(int32_t)(state >> 32) * 0x1p-32f;
+    }
+    memcpy(b->other, b->source + 1, MOST_FLOATS * sizeof(float));
+}
+
+static bool is_wanted(const char *wanted, const char *name)
+{
+    return !strcmp(wanted, "all") || !strcmp(wanted, name);
+}
+
+int main(int argc, char **argv)
+{
+    const char *wanted = argc > 1 ? argv[1] : "all";
+    cpu_options options = {.tier = CPU_TIER_COUNT - 1};
+    while (options.tier > CPU_PORTABLE &&
+           (!cpu_tier_present(options.tier) ||
+            (argc > 2 && strcmp(argv[2], cpu_tier_name(options.tier)) != 0)))
+        options.tier--;
+    if (options.tier == CPU_PORTABLE) {
+        fputs("TIER must be a vector tier that this CPU has\n", stderr);
+        return 2;
+    }
+    const backend_limits limits = {.rows = MOST_ROWS,
+                                   .heads = 32,
+                                   .group = 8,
+                                   .head_dim = 256,
+                                   .context = DEPTH,
+                                   .latent = {64, 512, 192, 64, 256, true},
+                                   .indexer = {32, 128, 2048, true},
+                                   .deltanet = {16, 32, 128, 128, 4, false}};
+    bench b = {.tier = options.tier,
+               .cold = mem_alloc(NULL, COLD_BYTES, 1),
+               .source = mem_alloc(NULL, MOST_FLOATS + 2, sizeof(float)),
+               .in = mem_alloc(NULL, MOST_FLOATS, sizeof(float)),
+               .other = mem_alloc(NULL, MOST_FLOATS, sizeof(float)),
+               .out = mem_alloc(NULL, MOST_FLOATS, sizeof(float)),
+               .lists = mem_alloc(NULL, MOST_ROWS * limits.indexer.top_k, sizeof(int32_t))};
+    weir_error why;
+    if (!b.cold || !b.source || !b.in || !b.other || !b.out || !b.lists ||
+        team_open(&options.team, NULL, 1, &why) != WEIR_OK ||
+        cpu_open(&b.cpu, NULL, &options, &why) != WEIR_OK ||
+        b.cpu->ops->reserve(b.cpu, &limits, &why) != WEIR_OK) {
+        fputs("out of memory\n", stderr);
+        return 1;
+    }
+    fill(&b);
+    b.read_rate = measure_reads(&b);
+    const double began = thread_seconds(), fmas = spin(b.tier);
+    printf("%s, one thread, at depth %d. Limits: %.1f GFMA/s, and reads of %.1f GB/s.\n"
+           "op                         rows        us  GFMA/s of peak   GB/s of reads  outputs\n",
+           cpu_tier_name(b.tier), DEPTH, 1e-9 * fmas / (thread_seconds() - began),
+           1e-9 * b.read_rate);
+    if (is_wanted(wanted, "attend")) {
+        time_attention(&b, "Qwen3-30B attention", (backend_heads){32, 4, 128, 0});
+        time_attention(&b, "Qwen3.5-35B attention", (backend_heads){16, 2, 256, 0});
+    }
+    if (is_wanted(wanted, "latent"))
+        time_latents(&b, limits.latent, limits.indexer);
+    if (is_wanted(wanted, "deltanet")) /* last, since it writes floats over the pages' halves */
+        time_deltanet(&b, "Qwen3.5-35B DeltaNet", limits.deltanet);
+    b.cpu->ops->close(b.cpu);
+    team_close(options.team);
+    return 0;
+}
