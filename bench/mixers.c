@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "backend/cpu/cpu.h"
+#include "backend/quantised_page.h"
 #include "base/size.h"
 #include "format/scalar.h"
 
@@ -43,6 +44,7 @@ typedef struct workload {
     size_t n_rows, page_bytes, state_bytes;
     double operations, bytes; /* f32 multiplications or FMAs; and what must cross the memory bus */
     backend_heads heads;
+    bool quantised;
     backend_deltanet deltanet;
     backend_latent_rows at;
 } workload;
@@ -147,7 +149,8 @@ static void run_attend(bench *b, const workload *work)
                                              .rows = ref(b->rows),
                                              .n_rows = work->n_rows,
                                              .heads = work->heads,
-                                             .n_positions = DEPTH});
+                                             .n_positions = DEPTH,
+                                             .quantised = work->quantised});
 }
 
 static void run_deltanet(bench *b, const workload *work)
@@ -219,15 +222,18 @@ static double keys_seen(size_t n_rows)
     return (double)n_rows * (DEPTH - (double)(n_rows - 1) / 2);
 }
 
-static void time_attention(bench *b, const char *name, backend_heads heads)
+static void time_attention(bench *b, const char *name, backend_heads heads, bool quantised)
 {
     static const size_t counts[] = {1, 4, 24};
-    const size_t page = b->cpu->ops->page_bytes(b->cpu, 2 * heads.n_kv_heads * heads.head_dim);
+    const size_t page =
+        quantised ? 2 * heads.n_kv_heads * quantised_side_bytes((uint32_t)heads.head_dim)
+                  : b->cpu->ops->page_bytes(b->cpu, 2 * heads.n_kv_heads * heads.head_dim);
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         report(b, &(workload){name, run_attend, counts[i], page,
                               .operations = keys_seen(counts[i]) *
                                             (double)(2 * heads.n_heads * heads.head_dim),
-                              .bytes = (double)(PAGES * page), .heads = heads});
+                              .bytes = (double)(PAGES * page), .heads = heads,
+                              .quantised = quantised});
 }
 
 /* Each element of the state takes a multiplication and three FMAs. It is read, and then written to
@@ -331,8 +337,11 @@ int main(int argc, char **argv)
            cpu_tier_name(b.tier), DEPTH, 1e-9 * fmas / (thread_seconds() - began),
            1e-9 * b.read_rate);
     if (is_wanted(wanted, "attend")) {
-        time_attention(&b, "Qwen3-30B attention", (backend_heads){32, 4, 128, 0});
-        time_attention(&b, "Qwen3.5-35B attention", (backend_heads){16, 2, 256, 0});
+        const backend_heads qwen3 = {32, 4, 128, 0}, qwen35 = {16, 2, 256, 0};
+        time_attention(&b, "Qwen3-30B attention", qwen3, false);
+        time_attention(&b, "  with q8_0 pages", qwen3, true);
+        time_attention(&b, "Qwen3.5-35B attention", qwen35, false);
+        time_attention(&b, "  with q8_0 pages", qwen35, true);
     }
     if (is_wanted(wanted, "latent"))
         time_latents(&b, limits.latent, limits.indexer);

@@ -121,6 +121,9 @@ typedef struct {
     weir_warning warning;
     uint64_t device_memory_bytes; /* ceiling on what the model takes of the device's memory */
     const char *plugin_folder; /* holds libweir-cuda.so; by default, the folder of this library */
+    /* "f16", or "q8_0", which nearly halves the keys and values of the context and changes the
+     * logits. A model with latent attention refuses it. By default they follow the precision. */
+    const char *kv_format;
 } weir_options;
 #define WEIR_OPTIONS_INIT                                                                          \
     {                                                                                              \

@@ -74,6 +74,7 @@ static const option_row options[] = {
     {"cpu-tier", 0, GROUP_LOAD, CHOICE, AT(load.cpu_tier), "portable|avx2|avxvnni|avx512|neon", "cap the kernels (default: the best present)", 0, 0},
     {"precision", 0, GROUP_LOAD, CHOICE, AT(load.precision), "fast|f32|native", "f32 rounds no activation (default: fast)", 0, 0},
     {"resident-format", 0, GROUP_LOAD, CHOICE, AT(load.resident_format), "stored|q8_0", "q8_0 quantises a float dense part: faster, less exact", 0, 0},
+    {"kv-format", 0, GROUP_LOAD, CHOICE, AT(load.kv_format), "f16|q8_0", "q8_0 nearly halves the context's memory: less exact", 0, 0},
     {"dense-attention", 0, GROUP_LOAD, FLAG, AT(load.dense_attention), NULL, "attend to every position where the indexer is absent", 0, 0},
     {"draft", 0, GROUP_LOAD, CHOICE, AT(draft), "auto|off", "speculation; this version never drafts", 0, 0},
     {"mirror", 0, GROUP_LOAD, LIST, AT(mirrors), "DIR", "a copy of the weights on another disk; may be repeated", 0, 0},

@@ -174,6 +174,7 @@ typedef struct {
     backend_heads heads;
     size_t rotary_dim; /* the first values of a head, which RoPE turns */
     float epsilon, q_scale;
+    bool quantised; /* the pages are as quantised_page.h says, at any precision */
 } op_store_keys;
 
 /* Each row attends to the stored keys up to its own position. */
@@ -182,6 +183,7 @@ typedef struct {
     size_t n_rows, first_page;
     backend_heads heads;
     size_t n_positions; /* every row's position is below it */
+    bool quantised;     /* as in op_store_keys */
 } op_attend;
 
 /* What each op of a latent layer is told. */

@@ -71,6 +71,27 @@ static weir_status check_options(const weir_options *options, weir_error *why)
     return WEIR_OK;
 }
 
+static weir_status choose_pages(weir_model *model, const weir_options *options, weir_error *why)
+{
+    const char *name = options->kv_format;
+    if (name && !strcmp(name, "f16") && options->precision && !strcmp(options->precision, "f32"))
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "the f32 precision keeps keys and values in f32; leave out "
+                           "--kv-format f16, or the precision");
+    if (is_unset_or(name, "f16"))
+        return WEIR_OK;
+    if (strcmp(name, "q8_0") != 0)
+        return status_fail(why, WEIR_BAD_ARGUMENT, "there is no KV format '%s'; use f16 or q8_0",
+                           name);
+    if (model->decoder->spec.latent.rank)
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "%s: this model caches latents, which have no q8_0 form; leave "
+                           "--kv-format out",
+                           model->source->path);
+    model->decoder->quantised_pages = true;
+    return WEIR_OK;
+}
+
 static weir_status open_files(weir_model *model, const char *path, const file_faults *faults,
                               weir_error *why)
 {
@@ -160,6 +181,7 @@ static weir_status prepare(weir_model *model, const char *path, const weir_optio
     STATUS_TRY(open_files(model, path, seams->files, why));
     if (!is_unset_or(options->resident_format, "stored"))
         decoder_pack_resident(model->decoder, format_get(FORMAT_Q8_0));
+    STATUS_TRY(choose_pages(model, options, why));
     model->exact_positions =
         options->dense_attention ? 0 : model->decoder->spec.unindexed_positions;
     STATUS_TRY(open_host(model, options, seams, why));

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/trial_pair.h"
+#include "model/state.h"
 
 enum {
     MANY_ROWS = 40,       /* enough for the kernels of a prompt */
@@ -240,19 +241,17 @@ static void try_route(trial *t, const layer_spec *layer)
 /* ---- Mixers ---- */
 
 /* Rows of one sequence, whose earlier keys and state are zeros. */
-static trial_buffer make_rows(trial *t, size_t values_per_position, size_t state_bytes)
+static trial_buffer make_rows(trial *t, size_t page_size, size_t state_size)
 {
     trial_pair *pair = &t->pair;
-    const backend *host = pair->sides[SIDE_HOST];
     backend_buffer *pages[SIDE_COUNT][N_PAGES];
     for (size_t i = 0; i < N_PAGES; i++) {
-        const trial_buffer page =
-            trial_private(pair, host->ops->page_bytes(host, values_per_position));
+        const trial_buffer page = trial_private(pair, page_size);
         for (model_side side = 0; side < SIDE_COUNT; side++)
             pages[side][i] = page.on[side].buffer;
     }
     const trial_buffer table = trial_private(pair, sizeof pages[0]);
-    const trial_buffer state = trial_private(pair, state_bytes);
+    const trial_buffer state = trial_private(pair, state_size);
     const trial_buffer rows = trial_private(pair, sizeof(backend_row[MANY_ROWS]));
     for (model_side side = 0; side < SIDE_COUNT; side++) {
         backend_row listed[MANY_ROWS];
@@ -273,15 +272,17 @@ static void try_attention(trial *t, backend_heads heads)
     trial_pair *pair = &t->pair;
     const size_t n = t->n_rows, dim = heads.head_dim, kv_width = heads.n_kv_heads * dim;
     const size_t rotary_dim = t->decoder->spec.rope.dim;
-    const trial_buffer rows = make_rows(t, 2 * kv_width, 0);
+    const bool quantised = t->decoder->quantised_pages;
+    const trial_buffer rows =
+        make_rows(t, state_attention_page_bytes(t->decoder, pair->sides[SIDE_HOST], &heads), 0);
     const trial_buffer q = trial_floats(pair, n * heads.n_heads * dim);
     const trial_buffer out = trial_zeros(pair, n * heads.n_heads * dim * sizeof(float));
     const trial_buffer k = trial_scratch(pair, n * kv_width), v = trial_scratch(pair, n * kv_width);
     const trial_buffer norm = trial_floats(pair, dim), angles = trial_floats(pair, n * rotary_dim);
     TRIAL_RUN(pair, store_keys, q.on[side], k.on[side], v.on[side], norm.on[side], norm.on[side],
-              angles.on[side], rows.on[side], n, 0, heads, rotary_dim, 1e-6f, 0.5f);
+              angles.on[side], rows.on[side], n, 0, heads, rotary_dim, 1e-6f, 0.5f, quantised);
     TRIAL_RUN(pair, attend, out.on[side], q.on[side], rows.on[side], n, 0, heads,
-              FIRST_POSITION + n);
+              FIRST_POSITION + n, quantised);
     trial_compare(pair, "attention");
 }
 
@@ -294,7 +295,10 @@ static void try_latents(trial *t, bool indexed)
     backend_indexer indexer = t->decoder->spec.indexer;
     indexer.top_k = size_min(indexer.top_k, CUT_TOP_K);
     const size_t n = t->n_rows, width = shape.rank + shape.rotary_dim;
-    const trial_buffer rows = make_rows(t, width + indexer.head_dim, 0), none = {0};
+    const backend *host = pair->sides[SIDE_HOST];
+    const trial_buffer rows =
+        make_rows(t, host->ops->page_bytes(host, width + indexer.head_dim), 0);
+    const trial_buffer none = {0};
     const trial_buffer angles = trial_floats(pair, n * shape.rotary_dim);
     const trial_buffer lists =
         indexed ? trial_zeros(pair, n * indexer.top_k * sizeof(int32_t)) : none;

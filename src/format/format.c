@@ -1,9 +1,9 @@
 #include "format/format.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "base/size.h"
+#include "format/q8.h"
 #include "format/rotation.h"
 #include "format/scalar.h"
 #include "format/unpack.h"
@@ -34,21 +34,15 @@ static void widen_fp8(const uint8_t *bytes, size_t n, float *out)
     }
 }
 
-/* As llama.cpp does it: halves round away from zero. A value that is not finite spoils its block.
- */
 static void pack_q8_0(const float *values, uint8_t *block)
 {
-    uint32_t largest = 0; /* magnitudes order as their bits do */
+    uint32_t largest = 0;
     for (size_t i = 0; i < FORMAT_GROUP; i++)
-        largest = (uint32_t)size_max(largest, float_bits(values[i]) & 0x7fffffff);
-    const float scale = largest < float_bits(INFINITY) ? float_from_bits(largest) / 127 : NAN;
+        largest = (uint32_t)size_max(largest, q8_magnitude(values[i]));
+    const float scale = q8_scale(largest);
     memcpy(block, &(uint16_t){half_from_float(scale)}, 2);
-    memset(block + 2, 0, FORMAT_GROUP);
-    if (!(scale >= FLT_MIN))
-        return;
-    const float inverse = 1 / scale, under_half = 0x1.fffffep-2f;
     for (size_t i = 0; i < FORMAT_GROUP; i++)
-        block[2 + i] = (uint8_t)(int32_t)(values[i] * inverse + copysignf(under_half, values[i]));
+        block[2 + i] = (uint8_t)q8_round(values[i], scale);
 }
 
 /* clang-format off */

@@ -36,7 +36,8 @@ static void project_heads(model_pass *pass, size_t layer, size_t first, size_t c
                          .heads = spec->layers[layer].heads,
                          .rotary_dim = spec->rope.dim,
                          .epsilon = spec->epsilon,
-                         .q_scale = spec->attention_scale});
+                         .q_scale = spec->attention_scale,
+                         .quantised = pass->decoder->quantised_pages});
 }
 
 void block_store_keys(model_pass *pass, size_t layer)
@@ -59,7 +60,8 @@ void block_attention(model_pass *pass, size_t layer)
                                                  .n_rows = count,
                                                  .first_page = block_first_page(pass, layer),
                                                  .heads = own->heads,
-                                                 .n_positions = pass->n_positions});
+                                                 .n_positions = pass->n_positions,
+                                                 .quantised = pass->decoder->quantised_pages});
         if (own->gated)
             device->ops->gate(device, &(op_gate){.values = pass->mixed,
                                                  .gates = pass_row(pass->wide, 1, dim),

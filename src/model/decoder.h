@@ -68,6 +68,7 @@ typedef struct {
     float frequencies[SPEC_MAX_HEAD_DIM / 2];
 
     /* Planned. */
+    bool quantised_pages;       /* of plain attention */
     backend *sides[SIDE_COUNT]; /* outlive the decoder; the device may be NULL */
     size_t n_host_layers;
     size_t n_threads;

@@ -1,5 +1,6 @@
 #include "model/state.h"
 
+#include "backend/quantised_page.h"
 #include "base/size.h"
 
 static size_t pages_for(size_t positions)
@@ -7,16 +8,24 @@ static size_t pages_for(size_t positions)
     return size_divide_up(positions, NUMERICS_PAGE);
 }
 
+size_t state_attention_page_bytes(const model_decoder *decoder, const backend *owner,
+                                  const backend_heads *heads)
+{
+    return decoder->quantised_pages
+               ? 2 * heads->n_kv_heads * quantised_side_bytes((uint32_t)heads->head_dim)
+               : owner->ops->page_bytes(owner, 2 * heads->n_kv_heads * heads->head_dim);
+}
+
 static size_t page_bytes(const model_decoder *decoder, size_t layer)
 {
     const model_spec *spec = &decoder->spec;
     const layer_spec *own = &spec->layers[layer];
-    const size_t n_values = own->mixer == MIXER_ATTENTION
-                                ? 2 * own->heads.n_kv_heads * own->heads.head_dim
-                                : spec->latent.rank + spec->latent.rotary_dim +
-                                      (own->index == INDEX_OWN ? spec->indexer.head_dim : 0);
     const backend *owner = decoder->sides[decoder_side_of(decoder, layer)];
-    return owner->ops->page_bytes(owner, n_values);
+    if (own->mixer == MIXER_ATTENTION)
+        return state_attention_page_bytes(decoder, owner, &own->heads);
+    return owner->ops->page_bytes(owner,
+                                  spec->latent.rank + spec->latent.rotary_dim +
+                                      (own->index == INDEX_OWN ? spec->indexer.head_dim : 0));
 }
 
 /* Of a side's memory. On a device pages share slabs, which they do not quite fill. */

@@ -47,3 +47,7 @@ void state_commit(sequence_state *state, size_t length);
 
 /* Goes back to `length`, or to 0 if recurrent state or a window has moved past it. */
 void state_rewind(sequence_state *state, size_t length);
+
+/* Of a layer of plain attention, on that back end. */
+size_t state_attention_page_bytes(const model_decoder *decoder, const backend *owner,
+                                  const backend_heads *heads);

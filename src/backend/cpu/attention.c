@@ -14,6 +14,7 @@ enum {
 
 typedef struct {
     float *queries, *scores;
+    float *scales; /* of one side of a quantised page */
     partial span, total;
 } thread_room;
 
@@ -36,6 +37,7 @@ static thread_room carve_room(cpu_carver *carver, const backend_limits *limits)
     thread_room room;
     room.queries = cpu_carve(carver, n * dim * sizeof(float));
     room.scores = cpu_carve(carver, n * SCORE_STRIDE * sizeof(float));
+    room.scales = cpu_carve(carver, quantised_blocks((uint32_t)dim) * sizeof(float[NUMERICS_PAGE]));
     room.span = partial_carve(carver, n, dim);
     room.total = partial_carve(carver, n, dim);
     return room;
@@ -83,10 +85,15 @@ static key_range aligned_range(size_t index, size_t size)
     return (key_range){index * size, (index + 1) * size};
 }
 
+static size_t side_bytes(const query_block *block)
+{
+    return cpu_page_side_bytes(block->cpu, block->dim, block->op->quantised);
+}
+
 static const uint8_t *page_side_at(const query_block *block, size_t page, page_side side)
 {
     return cpu_page_side(block->cpu, block->rows, block->op->first_page + page, block->kv_head,
-                         block->dim, side);
+                         side_bytes(block), side);
 }
 
 /* Each span reads its pages' keys, and then their values. NULL after the last span. */
@@ -103,21 +110,29 @@ static const uint8_t *read_after(const query_block *block, size_t page, page_sid
 }
 
 /* A product whose b is one side of a page. */
-static cpu_product page_product(const query_block *block, size_t page, page_side side)
+static cpu_product page_product(const query_block *block, const thread_room *room, size_t page,
+                                page_side side)
 {
-    return (cpu_product){
-        .b = page_side_at(block, page, side),
-        .b_kind = cpu_page_operand(block->cpu),
-        .m = block->n_rows * block->group,
-        .next = read_after(block, page, side),
-        .next_bytes = cpu_page_bytes(&block->cpu->base, block->dim),
-    };
+    const uint8_t *stored = page_side_at(block, page, side);
+    cpu_product product = {.b = stored,
+                           .b_kind = cpu_page_operand(block->cpu),
+                           .b_scales = room->scales,
+                           .m = block->n_rows * block->group,
+                           .next = read_after(block, page, side),
+                           .next_bytes = side_bytes(block)};
+    if (block->op->quantised) {
+        product.b_kind = side == PAGE_KEYS ? CPU_BYTES_IN_COLUMNS : CPU_BYTES_IN_ROWS;
+        block->cpu->kernels.widen_halves(
+            (const uint16_t *)(stored + block->dim * NUMERICS_PAGE),
+            quantised_scale_bytes((uint32_t)block->dim) / sizeof(uint16_t), room->scales);
+    }
+    return product;
 }
 
 static void score_page(const query_block *block, const thread_room *room, size_t page)
 {
     const key_range keys = intersect(seen_by_any(block), aligned_range(page, NUMERICS_PAGE));
-    cpu_product product = page_product(block, page, PAGE_KEYS);
+    cpu_product product = page_product(block, room, page, PAGE_KEYS);
     product.c = room->scores + page * NUMERICS_PAGE % NUMERICS_SPAN;
     product.c_stride = SCORE_STRIDE;
     product.from_zero = true;
@@ -157,6 +172,7 @@ static void weigh_values(const query_block *block, const thread_room *room, cpu_
     const size_t first = first_row * block->group;
     const size_t slot = keys.start % NUMERICS_PAGE;
     product.b = (const uint8_t *)product.b + slot * block->dim * cpu_operand_bytes(product.b_kind);
+    product.b_scales += slot;
     if (n_rows < block->n_rows)
         product.next = NULL;
     product.a = room->scores + first * SCORE_STRIDE + keys.start % NUMERICS_SPAN;
@@ -172,7 +188,7 @@ static void weigh_values(const query_block *block, const thread_room *room, cpu_
 static void weigh_page(const query_block *block, const thread_room *room, size_t page,
                        partial result)
 {
-    const cpu_product product = page_product(block, page, PAGE_VALUES);
+    const cpu_product product = page_product(block, room, page, PAGE_VALUES);
     const key_range whole = aligned_range(page, NUMERICS_PAGE);
     const key_range common =
         intersect(intersect(seen_by_row(block, 0), whole), seen_by_row(block, block->n_rows - 1));

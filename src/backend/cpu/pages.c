@@ -52,15 +52,39 @@ static void position_head(const store_job *job, const backend_row *row, float *h
         head[i] *= scale;
 }
 
+static void store_quantised(const float *values, size_t dim, page_side side, uint8_t *bytes,
+                            size_t slot)
+{
+    uint16_t *scales = (uint16_t *)(bytes + dim * NUMERICS_PAGE) + slot;
+    const size_t stride = side == PAGE_KEYS ? NUMERICS_PAGE : 1;
+    int8_t *out = (int8_t *)bytes + (side == PAGE_KEYS ? slot : slot * dim);
+    for (size_t first = 0; first < dim; first += NUMERICS_BLOCK, scales += NUMERICS_PAGE) {
+        const size_t end = size_min(first + NUMERICS_BLOCK, dim);
+        uint32_t largest = 0;
+        for (size_t i = first; i < end; i++)
+            largest = (uint32_t)size_max(largest, q8_magnitude(values[i]));
+        const float scale = q8_scale(largest);
+        *scales = half_from_float(scale);
+        for (size_t i = first; i < end; i++)
+            out[i * stride] = q8_round(values[i], scale);
+    }
+}
+
 static void store_head(const store_job *job, const backend_row *row, size_t kv_head, const float *k,
                        const float *v)
 {
     const cpu_backend *cpu = job->cpu;
     const size_t dim = job->op->heads.head_dim, slot = (size_t)row->position % NUMERICS_PAGE;
     const size_t entry = job->op->first_page + (size_t)row->position / NUMERICS_PAGE;
-    cpu_page_store_transposed(cpu, k, dim, cpu_page_side(cpu, row, entry, kv_head, dim, PAGE_KEYS),
-                              slot);
-    cpu_page_store(cpu, v, dim, cpu_page_side(cpu, row, entry, kv_head, dim, PAGE_VALUES), slot);
+    const size_t side_bytes = cpu_page_side_bytes(cpu, dim, job->op->quantised);
+    uint8_t *keys = cpu_page_side(cpu, row, entry, kv_head, side_bytes, PAGE_KEYS);
+    if (job->op->quantised) {
+        store_quantised(k, dim, PAGE_KEYS, keys, slot);
+        store_quantised(v, dim, PAGE_VALUES, keys + side_bytes, slot);
+    } else {
+        cpu_page_store_transposed(cpu, k, dim, keys, slot);
+        cpu_page_store(cpu, v, dim, keys + side_bytes, slot);
+    }
 }
 
 /* Tasks are [KV head][row], so that neighbouring keys, which share cache lines, share a thread. */
