@@ -1,7 +1,7 @@
 /* Times store_keys and attend on a device: decode at several depths, and prefill. */
 #include <stdio.h>
 
-#include "format/scalar.h"
+#include "backend/quantised_page.h"
 #include "support/twin.h"
 
 enum {
@@ -17,7 +17,7 @@ typedef struct {
     backend_heads heads;
     twin_buffer table, rows, q, k, v, norm, angles, out;
     size_t depth, n_rows, n_calls;
-    bool stores, attends;
+    bool stores, attends, quantised;
 } workload;
 
 static void queue_layer(twin *pair, void *context)
@@ -25,17 +25,17 @@ static void queue_layer(twin *pair, void *context)
     workload *work = context;
     const size_t first_page = work->n_calls++ % LAYERS * PAGES;
     if (work->stores)
-        TWIN_RUN_ON_DEVICE(pair, store_keys, .q = work->q.on[side], .k = work->k.on[side],
-                           .v = work->v.on[side], .q_norm = work->norm.on[side],
-                           .k_norm = work->norm.on[side], .angles = work->angles.on[side],
-                           .rows = work->rows.on[side], .n_rows = work->n_rows,
-                           .first_page = first_page, .heads = work->heads,
-                           .rotary_dim = work->heads.head_dim, .epsilon = 1e-6f, .q_scale = 0.1f);
+        TWIN_RUN_ON_DEVICE(
+            pair, store_keys, .q = work->q.on[side], .k = work->k.on[side], .v = work->v.on[side],
+            .q_norm = work->norm.on[side], .k_norm = work->norm.on[side],
+            .angles = work->angles.on[side], .rows = work->rows.on[side], .n_rows = work->n_rows,
+            .first_page = first_page, .heads = work->heads, .rotary_dim = work->heads.head_dim,
+            .epsilon = 1e-6f, .q_scale = 0.1f, .quantised = work->quantised);
     if (work->attends)
         TWIN_RUN_ON_DEVICE(pair, attend, .out = work->out.on[side], .q = work->q.on[side],
                            .rows = work->rows.on[side], .n_rows = work->n_rows,
                            .first_page = first_page, .heads = work->heads,
-                           .n_positions = work->depth + work->n_rows);
+                           .n_positions = work->depth + work->n_rows, .quantised = work->quantised);
 }
 
 static workload make_workload(twin *pair, backend_heads heads)
@@ -78,8 +78,10 @@ static void time_rows(twin *pair, workload work, size_t depth, size_t n_rows)
     const double both = time_ops(pair, work, true, true);
     const double n_keys = (double)n_rows * ((double)depth + (double)(n_rows + 1) / 2);
     const double fmas = n_keys * (double)(2 * work.heads.n_heads * work.heads.head_dim);
-    const size_t bytes =
-        (depth + n_rows) * 2 * work.heads.n_kv_heads * work.heads.head_dim * sizeof(uint16_t);
+    const size_t key_bytes =
+        work.quantised ? quantised_side_bytes((uint32_t)work.heads.head_dim) / NUMERICS_PAGE
+                       : work.heads.head_dim * sizeof(uint16_t);
+    const size_t bytes = (depth + n_rows) * 2 * work.heads.n_kv_heads * key_bytes;
     printf("%5zu %6zu %9.1f %9.1f %9.1f %7.0f %7.2f %6.1f%%\n", n_rows, depth, 1e6 * storing,
            1e6 * attending, 1e6 * both, 1e-9 * (double)bytes / attending, 1e-12 * fmas / attending,
            100 * fmas / attending / H100_FMA_RATE);
@@ -96,16 +98,17 @@ int main(int argc, char **argv)
     const size_t cases[][2] = {{1, 64},     {1, 500},     {1, 1000},  {1, 2000},
                                {1, 4000},   {1, 8000},    {1, 16000}, {4, 16000},
                                {32, 16000}, {128, 16000}, {ROWS, 0},  {ROWS, 14000}};
-    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-        const backend_heads heads = shapes[i];
+    for (size_t i = 0; i < 2 * COUNT_OF(shapes); i++) {
+        const backend_heads heads = shapes[i / 2];
         twin *pair = twin_open(&(twin_options){.limits = {.rows = ROWS,
                                                           .heads = heads.n_heads,
                                                           .group = heads.n_heads / heads.n_kv_heads,
                                                           .head_dim = heads.head_dim,
                                                           .context = CONTEXT}});
-        const workload work = make_workload(pair, heads);
-        printf("attention: %zu heads of %zu, %zu KV heads\n", heads.n_heads, heads.head_dim,
-               heads.n_kv_heads);
+        workload work = make_workload(pair, heads);
+        work.quantised = i % 2; /* which reads the same halves as bytes and scales */
+        printf("attention: %zu heads of %zu, %zu KV heads in %s\n", heads.n_heads, heads.head_dim,
+               heads.n_kv_heads, work.quantised ? "q8_0" : "f16");
         puts(" rows  depth  store us attend us   both us    GB/s  TFMA/s of H100");
         if (argc > 2) {
             const size_t n_rows = size_min(strtoul(argv[1], NULL, 10), ROWS);

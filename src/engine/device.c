@@ -64,20 +64,12 @@ weir_status device_open(weir_model *model, const weir_options *options, weir_err
     device_name name;
     if (!parse_name(text, &name))
         return no_such_device(text, why);
-    if (model->decoder->quantised_pages && !is_auto(options))
-        return status_fail(why, WEIR_UNSUPPORTED,
-                           "only the CPU has --kv-format q8_0; use --device cpu, or leave it out");
     const plugin_options wanted = {&model->budget, name.ordinal,
                                    size_min(options->device_memory_bytes, SIZE_MAX / 4),
                                    has_precision(options, "f32"), has_precision(options, "native")};
     weir_error reason;
     const weir_status status = plugin_open(&model->sides[SIDE_DEVICE], &model->device_facts,
                                            options->plugin_folder, name.kind, &wanted, &reason);
-    if (status == WEIR_OK && model->decoder->quantised_pages) {
-        status_write(&reason, "only the CPU has --kv-format q8_0");
-        device_decline(model, options, &reason);
-        return WEIR_OK;
-    }
     const bool lacks_plugin = status == WEIR_BAD_ARGUMENT;
     if (status != WEIR_OK && is_auto(options) && !lacks_plugin && status != WEIR_UNSUPPORTED)
         warn(model, &reason);

@@ -4,10 +4,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "format/scalar.h"
+#include "backend/quantised_page.h"
 #include "support/twin.h"
 
-enum { FIRST_PAGE = 3, MAX_STRETCHES = 6, N_SEQUENCES = 3 };
+enum { FIRST_PAGE = 3, MAX_STRETCHES = 6, N_SEQUENCES = 3, POISONED_DIM = 5 };
 
 typedef struct {
     int sequence, first, count; /* rows at consecutive positions */
@@ -27,10 +27,12 @@ typedef struct {
     size_t context; /* if more than the rows need; the op is told no better bound */
 } scene;
 
+typedef enum { HALVES, FLOATS, QUANTISED, N_KINDS } page_kind;
+
 typedef struct {
     twin *pair;
     const scene *plan;
-    bool exact;
+    page_kind kind;
     size_t n_rows, n_positions, n_pages;
     twin_buffer *pages[N_SEQUENCES], rows;
 } stage;
@@ -49,19 +51,22 @@ static float stored_value(const stage *set, int sequence, int position, bool is_
 {
     const scene *plan = set->plan;
     for (const stretch *own = plan->stretches; plan->flavour == POISONED && own->count; own++)
-        if (own->sequence == sequence && index == 5 &&
+        if (own->sequence == sequence && index == POISONED_DIM &&
             position == own->first + (is_key ? own->count / 2 : own->count - 1))
             return is_key ? NAN : INFINITY;
     const float value = random_float(&set->pair->seed);
-    return plan->flavour == TINY && !is_key ? value * (set->exact ? 0x1p-124f : 0x1p-23f) : value;
+    return plan->flavour == TINY && !is_key ? value * (set->kind == FLOATS ? 0x1p-124f : 0x1p-23f)
+                                            : value;
 }
 
 /* What no row sees is NaN, and a page that holds nothing else does not exist. */
 static twin_buffer make_page(const stage *set, int sequence, int first)
 {
     const size_t dim = set->plan->heads.head_dim, n_sides = 2 * set->plan->heads.n_kv_heads;
-    const size_t size = set->exact ? sizeof(float) : sizeof(uint16_t);
-    const size_t bytes = n_sides * dim * NUMERICS_PAGE * size;
+    const size_t size = set->kind == FLOATS ? sizeof(float) : sizeof(uint16_t);
+    const size_t side_bytes =
+        set->kind == QUANTISED ? quantised_side_bytes((uint32_t)dim) : dim * NUMERICS_PAGE * size;
+    const size_t bytes = n_sides * side_bytes;
     uint8_t *host = memset(testing_alloc(bytes, 1), 0xff, bytes);
     bool exists = false;
     for (int slot = 0; slot < NUMERICS_PAGE; slot++) {
@@ -73,11 +78,20 @@ static twin_buffer make_page(const stage *set, int sequence, int first)
             const bool is_key = side % 2 == 0;
             /* Keys are poisoned in one head only, so that the others show the values' poison. */
             const float value = stored_value(set, sequence, first + slot, is_key, is_key ? at : i);
-            const uint32_t bits = set->exact     ? float_bits(value)
-                                  : isinf(value) ? 0x7c00
-                                                 : half_from_float(value);
+            const uint32_t bits = set->kind == FLOATS ? float_bits(value)
+                                  : isinf(value)      ? 0x7c00
+                                                      : half_from_float(value);
             const size_t place = is_key ? i * NUMERICS_PAGE + (size_t)slot : (size_t)slot * dim + i;
-            memcpy(host + (side * dim * NUMERICS_PAGE + place) * size, &bits, size);
+            uint8_t *own = host + side * side_bytes;
+            if (set->kind != QUANTISED) {
+                memcpy(own + place * size, &bits, size);
+                continue;
+            }
+            /* Any byte; and as its block's scale, the value of the dim that may be poisoned. */
+            own[place] = (uint8_t)random_bits(&set->pair->seed);
+            const size_t scale = i / NUMERICS_BLOCK * NUMERICS_PAGE + (size_t)slot;
+            if (i % NUMERICS_BLOCK == POISONED_DIM)
+                memcpy(own + dim * NUMERICS_PAGE + scale * size, &bits, size);
         }
     }
     const twin_buffer page = exists ? twin_copy(set->pair, host, bytes) : (twin_buffer){0};
@@ -85,9 +99,9 @@ static twin_buffer make_page(const stage *set, int sequence, int first)
     return page;
 }
 
-static stage open_stage(const scene *plan, bool exact)
+static stage open_stage(const scene *plan, page_kind kind)
 {
-    stage set = {.plan = plan, .exact = exact};
+    stage set = {.plan = plan, .kind = kind};
     for (const stretch *own = plan->stretches; own->count; own++) {
         set.n_rows += (size_t)own->count;
         set.n_positions = size_max(set.n_positions, (size_t)own->first + (size_t)own->count);
@@ -99,7 +113,7 @@ static stage open_stage(const scene *plan, bool exact)
                                              .group = plan->heads.n_heads / plan->heads.n_kv_heads,
                                              .head_dim = plan->heads.head_dim,
                                              .context = size_max(plan->context, set.n_positions)},
-                                  .exact = exact});
+                                  .exact = kind == FLOATS});
     twin_buffer tables[N_SEQUENCES];
     for (int sequence = 0; sequence < N_SEQUENCES; sequence++) {
         twin_buffer *pages = twin_host(set.pair, set.n_pages * sizeof *pages);
@@ -119,16 +133,18 @@ static stage open_stage(const scene *plan, bool exact)
     return set;
 }
 
-static void check_attend(const scene *plan, bool exact)
+static void check_attend(const scene *plan, page_kind kind)
 {
-    const stage set = open_stage(plan, exact);
+    const stage set = open_stage(plan, kind);
     const size_t count = set.n_rows * plan->heads.n_heads * plan->heads.head_dim;
-    const float bound = plan->flavour == STEEP || (plan->flavour == TINY && !exact) ? 60 : 1;
-    const twin_buffer q = twin_floats(set.pair, count, bound);
+    const float bound =
+        plan->flavour == STEEP || (plan->flavour == TINY && kind != FLOATS) ? 60 : 1;
+    const twin_buffer q = twin_floats(set.pair, count, kind == QUANTISED ? bound / 128 : bound);
     const twin_buffer out = twin_floats(set.pair, count + NUMERICS_PAGE, 1);
     TWIN_RUN(set.pair, attend, .out = out.on[side], .q = q.on[side], .rows = set.rows.on[side],
              .n_rows = set.n_rows, .first_page = FIRST_PAGE, .heads = plan->heads,
-             .n_positions = size_max(plan->context, set.n_positions));
+             .n_positions = size_max(plan->context, set.n_positions),
+             .quantised = kind == QUANTISED);
     REQUIRE_SAME_FLOATS(set.pair, out);
     twin_close(set.pair);
 }
@@ -136,8 +152,8 @@ static void check_attend(const scene *plan, bool exact)
 static void check_scenes(const scene *plans, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        check_attend(&plans[i], false);
-        check_attend(&plans[i], true);
+        for (page_kind kind = 0; kind < N_KINDS; kind++)
+            check_attend(&plans[i], kind);
     }
 }
 
@@ -147,9 +163,9 @@ typedef struct {
     float bound;
 } storing;
 
-static void check_store(const scene *plan, storing how, bool exact)
+static void check_store(const scene *plan, storing how, page_kind kind)
 {
-    const stage set = open_stage(plan, exact);
+    const stage set = open_stage(plan, kind);
     twin *pair = set.pair;
     const size_t dim = plan->heads.head_dim, count = set.n_rows * plan->heads.n_kv_heads * dim;
     const twin_buffer none = {0};
@@ -164,7 +180,7 @@ static void check_store(const scene *plan, storing how, bool exact)
              .v = v.on[side], .q_norm = q_norm.on[side], .k_norm = k_norm.on[side],
              .angles = angles.on[side], .rows = set.rows.on[side], .n_rows = set.n_rows,
              .first_page = FIRST_PAGE, .heads = plan->heads, .rotary_dim = how.rotary_dim,
-             .epsilon = 1e-6f, .q_scale = 0.3f);
+             .epsilon = 1e-6f, .q_scale = 0.3f, .quantised = kind == QUANTISED);
     REQUIRE_SAME_FLOATS(pair, q);
     for (int sequence = 0; sequence < N_SEQUENCES; sequence++)
         for (size_t i = 0; i < set.n_pages; i++)
@@ -185,8 +201,8 @@ TEST(keys_are_normed_rotated_and_stored)
             {true, false, false, dim, 0x1p-15f}, {true, false, true, dim, 0x1p-124f},
         };
         for (size_t way = 0; way < COUNT_OF(ways); way++) {
-            check_store(&plan, ways[way], false);
-            check_store(&plan, ways[way], true);
+            for (page_kind kind = 0; kind < N_KINDS; kind++)
+                check_store(&plan, ways[way], kind);
         }
     }
 }
@@ -278,7 +294,7 @@ TEST(rows_go_in_waves_where_scratch_is_short)
         {.heads = {1, 1, 1024, 0}, .stretches = {{0, 490, 35}}, .context = 262144},
     };
     for (size_t i = 0; i < COUNT_OF(plans); i++)
-        check_attend(&plans[i], false);
+        check_attend(&plans[i], HALVES);
 }
 
 TEST(rows_attend_at_real_widths)

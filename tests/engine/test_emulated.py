@@ -39,3 +39,9 @@ def test_every_fixture_token_by_token(same_logits, model):
 @pytest.mark.parametrize("model", ["quantised-moe/gguf", "glm-moe-fp8", "qwen35-moe"])
 def test_the_oldest_architecture(same_logits, model):
     same_logits(model, architecture=75)
+
+
+@pytest.mark.parametrize("chunk", [1, 80])
+@pytest.mark.parametrize("model", ["qwen3", "mistral", "qwen35-moe"])
+def test_quantised_pages(same_logits, model, chunk):
+    same_logits(model, "--kv-format", "q8_0", "--chunk", chunk, n_tokens=20 if chunk == 1 else None)

@@ -22,6 +22,11 @@ static attention_layer describe_layer(backend_ref rows, size_t first_page, backe
                              .window = (uint32_t)size_min(heads.window, INT32_MAX)};
 }
 
+static page_form form_of(const cuda_card *card, bool quantised)
+{
+    return quantised ? PAGE_QUANTISED : card->exact ? PAGE_FLOATS : PAGE_HALVES;
+}
+
 static card_shape shape_of(attention_kernel kernel, size_t x, size_t y, size_t z)
 {
     return (card_shape){{x, y, z}, kernel.n_threads, kernel.shared_bytes};
@@ -43,7 +48,8 @@ void card_op_store_keys(backend *self, const op_store_keys *op)
         .epsilon = op->epsilon,
         .q_scale = op->q_scale,
     };
-    const attention_kernel store = kernel_store_keys(card->exact, args.layer.head_dim);
+    const attention_kernel store =
+        kernel_store_keys(form_of(card, op->quantised), args.layer.head_dim);
     card_launch(card, store.kernel,
                 shape_of(store, op->n_rows, args.n_queries + op->heads.n_kv_heads, 1), args);
 }
@@ -83,15 +89,16 @@ static size_t count_slices(const attend_arguments *args, attention_kernel kernel
     return count_bundles(args, kernel) * size_divide_up(args->layer.head_dim, kernel.n_dims);
 }
 
-static void attend_each_row(cuda_card *card, const attend_arguments *args, size_t n_pages)
+static void attend_each_row(cuda_card *card, page_form form, const attend_arguments *args,
+                            size_t n_pages)
 {
-    const attention_kernel score = kernel_score_page(card->exact, args->layer.head_dim);
+    const attention_kernel score = kernel_score_page(form, args->layer.head_dim);
     card_launch(card, score.kernel,
                 shape_of(score, n_pages, count_bundles(args, score), args->n_rows), *args);
     const size_t n_narrow =
-        count_slices(args, kernel_weigh_span(card->exact, false)) * args->n_slots * args->n_rows;
+        count_slices(args, kernel_weigh_span(form, false)) * args->n_slots * args->n_rows;
     const attention_kernel weigh =
-        kernel_weigh_span(card->exact, n_narrow > NARROW_BLOCKS_AT_ONCE * card->facts.n_processors);
+        kernel_weigh_span(form, n_narrow > NARROW_BLOCKS_AT_ONCE * card->facts.n_processors);
     card_launch(card, weigh.kernel,
                 shape_of(weigh, count_slices(args, weigh), args->n_slots, args->n_rows), *args);
 }
@@ -102,18 +109,18 @@ static size_t count_tiles(const attend_arguments *args, attention_kernel tile)
            size_divide_up((size_t)args->n_rows * args->layer.group, tile.n_queries);
 }
 
-static void attend_tiles(cuda_card *card, const attend_arguments *args)
+static void attend_tiles(cuda_card *card, page_form form, const attend_arguments *args)
 {
-    const attention_kernel tile = kernel_attend_tile(card->exact, args->layer.head_dim);
+    const attention_kernel tile = kernel_attend_tile(form, args->layer.head_dim);
     card_launch(card, tile.kernel,
                 shape_of(tile, count_tiles(args, tile), args->softmax ? args->n_slots : 1, 1),
                 *args);
 }
 
 /* A processor runs one tile at a time. Giving spans their own blocks costs about an eighth. */
-static bool tiles_fill_card(const cuda_card *card, const attend_arguments *args)
+static bool tiles_fill_card(const cuda_card *card, page_form form, const attend_arguments *args)
 {
-    const size_t n_tiles = count_tiles(args, kernel_attend_tile(card->exact, args->layer.head_dim));
+    const size_t n_tiles = count_tiles(args, kernel_attend_tile(form, args->layer.head_dim));
     return 8 * n_tiles >= 7 * size_round_up(n_tiles, card->facts.n_processors);
 }
 
@@ -139,6 +146,7 @@ static attend_arguments cut_wave(const cuda_card *card, attend_arguments all, si
 void card_op_attend(backend *self, const op_attend *op)
 {
     cuda_card *card = (cuda_card *)self;
+    const page_form form = form_of(card, op->quantised);
     const bool few = op->n_rows <= FEW_ROWS;
     size_t n_positions = few ? NUMERICS_SPAN : op->n_positions;
     while (n_positions < op->n_positions)
@@ -151,8 +159,8 @@ void card_op_attend(backend *self, const op_attend *op)
         .n_rows = (uint32_t)op->n_rows,
         .n_slots = (uint32_t)count_blocks(n_positions, op->heads.window, NUMERICS_SPAN),
     };
-    if (!few && (all.n_slots == 1 || tiles_fill_card(card, &all))) {
-        attend_tiles(card, &all);
+    if (!few && (all.n_slots == 1 || tiles_fill_card(card, form, &all))) {
+        attend_tiles(card, form, &all);
         return;
     }
     const size_t row_bytes = op->heads.n_heads * all.n_slots * slot_bytes(op->heads.head_dim, few);
@@ -161,10 +169,10 @@ void card_op_attend(backend *self, const op_attend *op)
         const size_t first = op->n_rows * i / n_waves, end = op->n_rows * (i + 1) / n_waves;
         const attend_arguments wave = cut_wave(card, all, first, end - first, few);
         if (few)
-            attend_each_row(card, &wave,
+            attend_each_row(card, form, &wave,
                             count_blocks(n_positions, op->heads.window, NUMERICS_PAGE));
         else
-            attend_tiles(card, &wave);
+            attend_tiles(card, form, &wave);
         if (wave.softmax) {
             const attention_kernel merge = kernel_merge_spans(wave.layer.head_dim);
             card_launch(card, merge.kernel, shape_of(merge, op->heads.n_heads, wave.n_rows, 1),

@@ -3,6 +3,7 @@
 
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/common.cuh"
+#include "backend/quantised_page.h"
 
 struct key_range {
     int start, end;
@@ -41,13 +42,36 @@ template <typename Target> DEVICE Target *read_pointer(Target *const *place)
     return (Target *)__ldcg((const unsigned long long *)place);
 }
 
+/* A page's elements are floats, halves as uint16_t, or the int8_t of quantised_page.h. */
+template <typename Element> constexpr bool IS_QUANTISED = sizeof(Element) == 1;
+
+/* Of the scales that follow each side's elements. */
+template <typename Element> DEVICE int scale_bytes(int dim)
+{
+    return IS_QUANTISED<Element> ? quantised_scale_bytes(dim) : 0;
+}
+
 /* Keys [head_dim][position], and after them values [position][head_dim]. */
 template <typename Element>
 DEVICE Element *head_page(const attention_layer &layer, uint8_t *const *table, int page,
                           uint32_t kv_head)
 {
     return (Element *)read_pointer(table + layer.first_page + page) +
-           (size_t)kv_head * 2 * layer.head_dim * NUMERICS_PAGE;
+           (size_t)kv_head * 2 * layer.head_dim * NUMERICS_PAGE +
+           kv_head * 2 * scale_bytes<Element>(layer.head_dim);
+}
+
+/* Those of every position, for the block of a side that holds `column`. */
+DEVICE uint16_t *scales_of(const int8_t *side, int dim, uint32_t column)
+{
+    return (uint16_t *)(side + dim * NUMERICS_PAGE) + column / NUMERICS_BLOCK * NUMERICS_PAGE;
+}
+
+/* One of a word's signed bytes. The card adds floats much faster than it converts integers. */
+DEVICE float widen_byte(uint32_t word, int index)
+{
+    return float_from_bits(__byte_perm(word ^ 0x80808080, 0x4b000000, 0x7440 + index)) -
+           0x1.0001p23f;
 }
 
 /* total = span * added + total * kept */

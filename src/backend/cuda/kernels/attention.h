@@ -12,6 +12,8 @@ enum {
     ATTENTION_MAX_DIM = 1024,
 };
 
+typedef enum { PAGE_HALVES, PAGE_FLOATS, PAGE_QUANTISED } page_form;
+
 ARGUMENTS_BEGIN
 
 typedef struct {
@@ -55,17 +57,17 @@ typedef struct {
 } attention_kernel;
 
 /* The grid is [row][head of q, then of k]. */
-attention_kernel kernel_store_keys(bool exact, uint32_t head_dim);
+attention_kernel kernel_store_keys(page_form form, uint32_t head_dim);
 
 /* [page, from the first that the row sees][KV head, bundle of queries][row] */
-attention_kernel kernel_score_page(bool exact, uint32_t head_dim);
+attention_kernel kernel_score_page(page_form form, uint32_t head_dim);
 
 /* [KV head, bundle of queries, slice of dims][slot][row]. It must follow the scores' kernel at
  * once. Narrow blocks end sooner, and wide ones do less work in all. */
-attention_kernel kernel_weigh_span(bool exact, bool wide);
+attention_kernel kernel_weigh_span(page_form form, bool wide);
 
 /* [tile of queries, KV head][slot, if spans are kept apart] */
-attention_kernel kernel_attend_tile(bool exact, uint32_t head_dim);
+attention_kernel kernel_attend_tile(page_form form, uint32_t head_dim);
 
 /* [head][row]. It must follow one of those two at once. */
 attention_kernel kernel_merge_spans(uint32_t head_dim);

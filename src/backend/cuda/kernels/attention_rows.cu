@@ -23,9 +23,47 @@ DEVICE void read_columns(float (&to)[2], const float *from)
     to[0] = both.x, to[1] = both.y;
 }
 
+/* These two stand in for pointers to quantised elements: to two keys within one block of dims, and
+ * to the values of rows that lie STRIDE apart. */
+struct scaled_keys {
+    const int8_t *bytes;
+    float scales[2];
+};
+
+template <int STRIDE> struct scaled_values {
+    const int8_t *bytes;
+    const float *scale;
+};
+
+DEVICE scaled_keys operator+(scaled_keys keys, int elements)
+{
+    keys.bytes += elements;
+    return keys;
+}
+
+template <int STRIDE>
+DEVICE scaled_values<STRIDE> operator+(scaled_values<STRIDE> values, int elements)
+{
+    return {values.bytes + elements, values.scale + elements / STRIDE};
+}
+
+DEVICE void read_columns(float (&to)[2], scaled_keys from)
+{
+    const uint32_t both = *(const uint16_t *)from.bytes;
+    to[0] = widen_byte(both, 0) * from.scales[0], to[1] = widen_byte(both, 1) * from.scales[1];
+}
+
+template <int N, int STRIDE> DEVICE void read_columns(float (&to)[N], scaled_values<STRIDE> from)
+{
+    const uint32_t all = N == 1 ? *(const uint8_t *)from.bytes : *(const uint16_t *)from.bytes;
+#pragma unroll
+    for (int j = 0; j < N; j++)
+        to[j] = widen_byte(all, j) * *from.scale;
+}
+
 /* sums[i][j] += a[i][k] * b[k][j], for each k below COUNT that is in `taken`. */
-template <int COUNT, int A_STRIDE, int B_STRIDE, int M, int N, typename Element>
-DEVICE void extend_by(float (&sums)[M][N], const float *a, const Element *b, key_range taken)
+template <int COUNT, int A_STRIDE, int B_STRIDE, int M, int N, typename Pointer>
+DEVICE void extend_by(float (&sums)[M][N], const float *a, Pointer b, key_range taken)
 {
 #pragma unroll
     for (int first = 0; first < COUNT; first += 4) {
@@ -47,8 +85,8 @@ DEVICE void extend_by(float (&sums)[M][N], const float *a, const Element *b, key
     }
 }
 
-template <int A_STRIDE, int B_STRIDE, int M, int N, typename Element>
-DEVICE void extend_chains(float (&sums)[M][N], const float *a, const Element *b, key_range taken)
+template <int A_STRIDE, int B_STRIDE, int M, int N, typename Pointer>
+DEVICE void extend_chains(float (&sums)[M][N], const float *a, Pointer b, key_range taken)
 {
     enum { LONG = 64, SHORT = 16 };
     for (int k = taken.start / SHORT * SHORT; k < taken.end;) {
@@ -88,6 +126,45 @@ template <typename Element> struct score_room {
     Element keys[DIMS][NUMERICS_PAGE]; /* a shorter head's launch leaves the end off */
 };
 
+template <> struct score_room<int8_t> {
+    static constexpr int DIMS = 256;
+    float queries[SCORE_QUERIES][DIMS];
+    uint16_t scales[DIMS / NUMERICS_BLOCK][NUMERICS_PAGE];
+    int8_t keys[DIMS][NUMERICS_PAGE];
+};
+
+DEVICE uint16_t *staged_scales()
+{
+    return (uint16_t *)(dynamic_shared() + offsetof(score_room<int8_t>, scales));
+}
+
+/* Of `count` dims from `first`. */
+DEVICE void stage_scales(const int8_t *keys, int dim, int first, int count)
+{
+    const uint32_t at = threadIdx.x * COPY_BYTES / sizeof(uint16_t);
+    if (at < quantised_blocks(count) * NUMERICS_PAGE)
+        copy_async(staged_scales() + at, scales_of(keys, dim, first) + at);
+}
+
+template <typename Element>
+DEVICE void score_keys(float (&sums)[2][2], const float *queries, const Element *keys, int count)
+{
+    extend_chains<score_room<Element>::DIMS, NUMERICS_PAGE>(sums, queries, keys, {0, count});
+}
+
+DEVICE void score_keys(float (&sums)[2][2], const float *queries, const int8_t *keys, int count)
+{
+    enum { HALF = NUMERICS_BLOCK / 2 };
+    const uint16_t *scales = staged_scales() + threadIdx.x % WARP * 2;
+#pragma unroll 2
+    for (int first = 0; first < count; first += HALF) {
+        scaled_keys own = {keys + first * NUMERICS_PAGE, {}};
+        read_columns(own.scales, scales + first / NUMERICS_BLOCK * NUMERICS_PAGE);
+        extend_by<HALF, score_room<int8_t>::DIMS, NUMERICS_PAGE>(sums, queries + first, own,
+                                                                 {0, HALF});
+    }
+}
+
 template <typename Element>
 static __global__ void __launch_bounds__(SCORE_THREADS, 8) score_page(const attend_arguments args)
 {
@@ -124,12 +201,13 @@ static __global__ void __launch_bounds__(SCORE_THREADS, 8) score_page(const atte
             for (int at = 0; at < DIMS; at += 4 * WARP)
                 if (at + 4 * lane < count)
                     copy_async(queries + (query + i) * DIMS + 4 * lane + at, q[i] + first + at);
+        if constexpr (IS_QUANTISED<Element>)
+            stage_scales(keys, dim, first, count);
         commit_copies();
         await_copies<0>();
         __syncthreads();
         if (query < bundle.count)
-            extend_chains<DIMS, NUMERICS_PAGE>(sums, queries + query * DIMS, staged + 2 * lane,
-                                               {0, count});
+            score_keys(sums, queries + query * DIMS, staged + 2 * lane, count);
     }
     const int key = page * NUMERICS_PAGE - seen.start / NUMERICS_SPAN * NUMERICS_SPAN + 2 * lane;
 #pragma unroll
@@ -141,16 +219,22 @@ static __global__ void __launch_bounds__(SCORE_THREADS, 8) score_page(const atte
 
 template <typename Element> static attention_kernel describe_scores(uint32_t head_dim)
 {
+    /* The threads' copies of bytes take a whole block of dims at a time. */
+    const uint32_t n_dims = IS_QUANTISED<Element>
+                                ? (head_dim + NUMERICS_BLOCK - 1) / NUMERICS_BLOCK * NUMERICS_BLOCK
+                                : head_dim;
     const size_t bytes =
-        offsetof(score_room<Element>, keys) + head_dim * NUMERICS_PAGE * sizeof(Element);
+        offsetof(score_room<Element>, keys) + n_dims * NUMERICS_PAGE * sizeof(Element);
     return {KERNEL_HANDLE(score_page<Element>), SCORE_THREADS,
             (uint32_t)(bytes < sizeof(score_room<Element>) ? bytes : sizeof(score_room<Element>)),
             SCORE_QUERIES, 0};
 }
 
-attention_kernel kernel_score_page(bool exact, uint32_t head_dim)
+attention_kernel kernel_score_page(page_form form, uint32_t head_dim)
 {
-    return exact ? describe_scores<float>(head_dim) : describe_scores<uint16_t>(head_dim);
+    return form == PAGE_FLOATS   ? describe_scores<float>(head_dim)
+           : form == PAGE_HALVES ? describe_scores<uint16_t>(head_dim)
+                                 : describe_scores<int8_t>(head_dim);
 }
 
 /* ---- Values ----
@@ -171,6 +255,33 @@ struct weigh_room {
     span_softmax softmax[QUERIES];
     const Element *pages[SPAN_PAGES];
 };
+
+template <int QUERIES, int DIMS, int SIDE, int STEP, int RING>
+struct quantised_weigh_room : weigh_room<int8_t, QUERIES, DIMS, SIDE, STEP, RING> {
+    static constexpr int BLOCKS = (DIMS + NUMERICS_BLOCK - 1) / NUMERICS_BLOCK;
+    float scales[BLOCKS][NUMERICS_SPAN];
+};
+
+/* For every thread, once the pages are known. Each asks for all of its share before it uses any. */
+template <typename Room>
+DEVICE void fetch_scales(Room &room, key_range keys, int dim, int first_dim)
+{
+    constexpr int COUNT = Room::BLOCKS * NUMERICS_SPAN / Room::THREADS;
+    uint32_t halves[COUNT] = {};
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        const uint32_t at = i * Room::THREADS + threadIdx.x, key = at % NUMERICS_SPAN;
+        const int column = first_dim + at / NUMERICS_SPAN * NUMERICS_BLOCK;
+        if (column < dim && holds(keys, key))
+            halves[i] = __ldcg(scales_of(room.pages[key / NUMERICS_PAGE] - first_dim, dim, column) +
+                               key % NUMERICS_PAGE);
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        const uint32_t at = i * Room::THREADS + threadIdx.x;
+        room.scales[at / NUMERICS_SPAN][at % NUMERICS_SPAN] = widen_half(halves[i]);
+    }
+}
 
 /* For the threads that do not weigh. `keys` count from the span's start. */
 template <typename Room>
@@ -273,14 +384,17 @@ static __global__ void __launch_bounds__(Room::THREADS, 3) weigh_span(const atte
         return;
     }
     if (thread < SPAN_PAGES && !is_empty(within(keys, thread * NUMERICS_PAGE, NUMERICS_PAGE)))
-        room.pages[thread] = head_page<typename Room::Element>(
-                                 layer, table, span * SPAN_PAGES + thread, bundle.kv_head) +
-                             NUMERICS_PAGE * dim + first_dim;
+        room.pages[thread] =
+            head_page<typename Room::Element>(layer, table, span * SPAN_PAGES + thread,
+                                              bundle.kv_head) +
+            NUMERICS_PAGE * dim + scale_bytes<typename Room::Element>(dim) + first_dim;
     __syncthreads();
     const int first_step = keys.start / STEP;
 #pragma unroll 1
     for (int step = first_step; !weighs && step < first_step + AHEAD; step++)
         fetch_step(room, step, keys, dim, first_dim);
+    if constexpr (IS_QUANTISED<typename Room::Element>)
+        fetch_scales(room, keys, dim, first_dim);
     const uint32_t seen_bits = seen_by_lane(keys);
     const size_t first_slot = bundle.first * args.n_slots + blockIdx.y;
     const int warp = thread / WARP;
@@ -299,9 +413,16 @@ static __global__ void __launch_bounds__(Room::THREADS, 3) weigh_span(const atte
         await_copies<AHEAD - 1>();
         __syncthreads();
         if (weighs && query < bundle.count) {
-            extend_chains<Room::STRIDE, Room::DIMS>(sums, room.weights[query] + step * STEP,
-                                                    room.values[step % RING][0] + column,
-                                                    within(keys, step * STEP, STEP));
+            if constexpr (IS_QUANTISED<typename Room::Element>)
+                extend_chains<Room::STRIDE, Room::DIMS>(
+                    sums, room.weights[query] + step * STEP,
+                    scaled_values<Room::DIMS>{room.values[step % RING][0] + column,
+                                              room.scales[column / NUMERICS_BLOCK] + step * STEP},
+                    within(keys, step * STEP, STEP));
+            else
+                extend_chains<Room::STRIDE, Room::DIMS>(sums, room.weights[query] + step * STEP,
+                                                        room.values[step % RING][0] + column,
+                                                        within(keys, step * STEP, STEP));
         } else if (!weighs) {
             if (RING > 1)
                 fetch_step(room, step + AHEAD, keys, dim, first_dim);
@@ -334,9 +455,12 @@ template <typename Room> static attention_kernel describe_weighing()
             Room::DIMS};
 }
 
-attention_kernel kernel_weigh_span(bool exact, bool wide)
+attention_kernel kernel_weigh_span(page_form form, bool wide)
 {
-    if (exact)
+    if (form == PAGE_QUANTISED)
+        return wide ? describe_weighing<quantised_weigh_room<8, 64, 2, NUMERICS_PAGE, 4>>()
+                    : describe_weighing<quantised_weigh_room<4, 16, 1, NUMERICS_SPAN, 1>>();
+    if (form == PAGE_FLOATS)
         return describe_weighing<weigh_room<float, 4, 16, 1, NUMERICS_SPAN, 1>>();
     return wide ? describe_weighing<weigh_room<uint16_t, 8, 64, 2, NUMERICS_PAGE, 4>>()
                 : describe_weighing<weigh_room<uint16_t, 4, 16, 1, NUMERICS_SPAN, 1>>();

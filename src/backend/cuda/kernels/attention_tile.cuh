@@ -89,6 +89,11 @@ DEVICE uint2 fetch_quad(const uint16_t *from)
     return __ldcg((const uint2 *)from);
 }
 
+DEVICE uint32_t fetch_quad(const int8_t *from)
+{
+    return __ldcg((const uint32_t *)from);
+}
+
 template <typename Element> using page_quad = decltype(fetch_quad((const Element *)NULL));
 
 DEVICE float4 widened(float4 quad)
@@ -100,6 +105,13 @@ DEVICE float4 widened(uint2 quad)
 {
     return make_float4(widen_half(quad.x), widen_half(quad.x >> 16), widen_half(quad.y),
                        widen_half(quad.y >> 16));
+}
+
+/* Quantised elements, and their scales. */
+DEVICE float4 widened(uint32_t quad, float4 scales)
+{
+    return make_float4(widen_byte(quad, 0) * scales.x, widen_byte(quad, 1) * scales.y,
+                       widen_byte(quad, 2) * scales.z, widen_byte(quad, 3) * scales.w);
 }
 
 /* One term of each of a thread's chains. Loops leave their last terms pending, to have work at hand

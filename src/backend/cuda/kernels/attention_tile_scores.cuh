@@ -33,10 +33,13 @@ DEVICE void score_page(tile_room &room, lane_scores &scores, const float *q, con
     const int lane = threadIdx.x % WARP;
     float *keys = room.scoring.keys[threadIdx.x / WARP][0];
     page_quad<Element> next[QUADS] = {};
+    [[maybe_unused]] uint2 scales = {}; /* a lane's quads are all of the same four keys */
     const auto fetch = [&](int first_dim) {
 #pragma unroll
         for (int i = 0; i < QUADS; i++)
             next[i] = fetch_quad(page + 4 * lane + first_dim * NUMERICS_PAGE + i * 4 * WARP);
+        if constexpr (IS_QUANTISED<Element>)
+            scales = fetch_quad(scales_of(page, dim, first_dim) + 4 * lane % NUMERICS_PAGE);
     };
     if (has_page)
         fetch(0);
@@ -53,7 +56,10 @@ DEVICE void score_page(tile_room &room, lane_scores &scores, const float *q, con
         for (int d = 0; d < count; d += KEY_DIMS) {
 #pragma unroll
             for (int i = 0; i < QUADS; i++)
-                ((float4 *)keys)[i * WARP + lane] = widened(next[i]);
+                if constexpr (IS_QUANTISED<Element>)
+                    ((float4 *)keys)[i * WARP + lane] = widened(next[i], widened(scales));
+                else
+                    ((float4 *)keys)[i * WARP + lane] = widened(next[i]);
             fetch(first + d + KEY_DIMS); /* the last of these reads values, to no effect */
             __syncwarp();
 #pragma unroll

@@ -24,6 +24,7 @@ template <int SLICE> struct lane_outputs {
 template <typename Element, int SLICE> struct step_values {
     static constexpr int ACROSS = SLICE / 4, QUADS = STEP * ACROSS / THREADS;
     page_quad<Element> quads[QUADS];
+    uint16_t scales[QUADS]; /* if they are quantised */
 };
 
 /* Threads past the end of a head repeat its last dims. */
@@ -33,11 +34,17 @@ DEVICE void fetch_values(step_values<Element, SLICE> &next, const tile_room &roo
 {
     const int key = step % 2 * STEP + threadIdx.x / next.ACROSS;
     const int column = min(first_dim + (int)threadIdx.x % next.ACROSS * 4, dim - 4);
-    const Element *from =
-        (const Element *)room.pages[step / 2] + (NUMERICS_PAGE + key) * dim + column;
+    const Element *page = (const Element *)room.pages[step / 2];
+    const Element *from = page + (NUMERICS_PAGE + key) * dim + column + scale_bytes<Element>(dim);
 #pragma unroll
     for (int i = 0; i < next.QUADS; i++)
         next.quads[i] = fetch_quad(from + i * (THREADS / next.ACROSS) * dim);
+    if constexpr (IS_QUANTISED<Element>) {
+        const uint16_t *scales = scales_of(page + quantised_side_bytes(dim), dim, column) + key;
+#pragma unroll
+        for (int i = 0; i < next.QUADS; i++)
+            next.scales[i] = __ldcg(scales + i * (THREADS / next.ACROSS));
+    }
 }
 
 template <int HALF> DEVICE void share_weights(tile_room &room, const lane_scores &weights)
@@ -52,13 +59,23 @@ template <int HALF> DEVICE void share_weights(tile_room &room, const lane_scores
 }
 
 template <typename Element, int SLICE>
+DEVICE float4 widened(const step_values<Element, SLICE> &next, int index)
+{
+    if constexpr (IS_QUANTISED<Element>) {
+        const float scale = widen_half(next.scales[index]);
+        return widened(next.quads[index], make_float4(scale, scale, scale, scale));
+    } else {
+        return widened(next.quads[index]);
+    }
+}
+
+template <typename Element, int SLICE>
 DEVICE void stage_step(tile_room &room, const step_values<Element, SLICE> &next,
                        const lane_scores &weights, uint32_t step, uint32_t warp)
 {
 #pragma unroll
     for (int i = 0; i < next.QUADS; i++)
-        ((float4 *)room.weighing.values[step % 2])[i * THREADS + threadIdx.x] =
-            widened(next.quads[i]);
+        ((float4 *)room.weighing.values[step % 2])[i * THREADS + threadIdx.x] = widened(next, i);
     if (step == warp * 2)
         share_weights<0>(room, weights);
     if (step == warp * 2 + 1)

@@ -157,11 +157,16 @@ static __global__ void __launch_bounds__(THREADS, 1) attend_tile(const attend_ar
     }
 }
 
-attention_kernel kernel_attend_tile(bool exact, uint32_t head_dim)
+template <typename Element> static const void *tile_kernel(uint32_t head_dim)
 {
-    const void *kernel = exact ? KERNEL_HANDLE(attend_tile<float, MAX_SLICE / 2>)
-                         : head_dim <= MAX_SLICE / 2
-                             ? KERNEL_HANDLE(attend_tile<uint16_t, MAX_SLICE / 2>)
-                             : KERNEL_HANDLE(attend_tile<uint16_t, MAX_SLICE>);
+    return head_dim <= MAX_SLICE / 2 ? KERNEL_HANDLE(attend_tile<Element, MAX_SLICE / 2>)
+                                     : KERNEL_HANDLE(attend_tile<Element, MAX_SLICE>);
+}
+
+attention_kernel kernel_attend_tile(page_form form, uint32_t head_dim)
+{
+    const void *kernel = form == PAGE_FLOATS   ? KERNEL_HANDLE(attend_tile<float, MAX_SLICE / 2>)
+                         : form == PAGE_HALVES ? tile_kernel<uint16_t>(head_dim)
+                                               : tile_kernel<int8_t>(head_dim);
     return {kernel, THREADS, sizeof(tile_room), QUERIES, 0};
 }
