@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/size.h"
 
@@ -32,9 +33,15 @@ size_t mem_available(const mem_budget *budget)
     return budget->limit > used ? budget->limit - used : 0;
 }
 
+/* The unit of a mapping. Some AArch64 kernels have 16 or 64 KiB. */
+static size_t system_page(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
 size_t mem_cost(size_t bytes)
 {
-    return size_round_up(bytes, MEM_PAGE) + MEM_PAGE;
+    return size_round_up(MEM_PAGE + bytes, system_page());
 }
 
 static bool charge(mem_budget *budget, size_t bytes, bool reclaims)
@@ -79,7 +86,7 @@ static void *allocate(mem_budget *budget, size_t bytes, size_t alignment)
     const bool paged = alignment == MEM_PAGE || bytes >= MAP_THRESHOLD;
     block_header header = {
         .budget = budget,
-        .charged = size_round_up(alignment + bytes, paged ? MEM_PAGE : MEM_ALIGNMENT),
+        .charged = size_round_up(alignment + bytes, paged ? system_page() : MEM_ALIGNMENT),
         .mapped = paged && !HEAP_ONLY,
     };
     if (!charge(budget, header.charged, true))
@@ -161,8 +168,9 @@ void mem_free(void *block)
 #ifdef MADV_COLD
     /* This splits a shared huge page. Unmapping part of one would leave all of it allocated. */
     if (header.in_run) {
-        madvise(header.start, MEM_PAGE, MADV_COLD);
-        madvise((char *)header.start + header.charged - MEM_PAGE, MEM_PAGE, MADV_COLD);
+        const size_t page = system_page();
+        madvise(header.start, page, MADV_COLD);
+        madvise((char *)header.start + header.charged - page, page, MADV_COLD);
     }
 #endif
     if (header.mapped)

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "base/maths.h"
 #include "base/mem.h"
 #include "support/testing.h"
@@ -32,6 +34,24 @@ TEST(the_budget_refuses_and_refunds)
     REQUIRE(budget.used == 0);
 }
 
+/* Where the kernel's pages are larger than MEM_PAGE, blocks could come to share one. */
+TEST(a_block_of_a_run_is_freed_without_its_neighbours)
+{
+    enum { COUNT = 5 };
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    mem_budget budget = {.limit = 8 * MIB};
+    void *blocks[COUNT];
+    REQUIRE(mem_alloc_spare_run(&budget, MEM_PAGE + 1, COUNT, blocks));
+    for (size_t i = 0; i < COUNT; i++) {
+        memset(blocks[i], 1, MEM_PAGE + 1);
+        mem_free(blocks[i]);
+        REQUIRE(budget.used % page == 0);
+    }
+    void *single = mem_alloc_pages(&budget, 1);
+    REQUIRE(single && budget.used == mem_cost(1) && budget.used % page == 0);
+    mem_free(single);
+}
+
 TEST(sizes_are_read_as_people_write_them)
 {
     const struct {
@@ -53,6 +73,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(own_functions_match_the_c_library),
         cmocka_unit_test(the_budget_refuses_and_refunds),
+        cmocka_unit_test(a_block_of_a_run_is_freed_without_its_neighbours),
         cmocka_unit_test(sizes_are_read_as_people_write_them),
     };
     return RUN_TESTS(tests, argc, argv);
