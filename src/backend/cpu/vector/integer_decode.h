@@ -107,11 +107,12 @@ static void decode_int4(const cpu_tile *shared, float *out)
                 next_scale += tile.blocks_per_scale;
             }
             CPU_UNROLL
-            for (size_t i = 0; i < FORMAT_GROUP; i += VEC_LANES, out += VEC_LANES) {
-                const vec_bits codes = vec_splat_for_eights(word, word_step) >> shifts & 15;
+            for (uint32_t i = 0; i < FORMAT_GROUP; i += VEC_LANES, out += VEC_LANES) {
+                const vec_bits words = vec_splat_for_eights(word + i / 8 * word_step, word_step);
+                const vec_bits codes = words >> (shifts + i % 8 * 4) & 15;
                 vec_store(out, vec_to_float((vec_int)codes - 8) * scale);
-                word += VEC_LANES / 8 * word_step;
             }
+            word += FORMAT_GROUP / 8 * word_step;
         }
     }
 }

@@ -4,6 +4,16 @@
 
 #include "backend/cpu/vector/common.h"
 
+#ifndef VEC_OWN_INPUT
+/* Four of a block's values, for every lane of a vec_dot4. */
+typedef vec_bits vec_input;
+
+CPU_INLINE vec_input vec_input_word(const cpu_int8_block *block, int word)
+{
+    return vec_splat_word(block->values + 4 * word);
+}
+#endif
+
 /* A kind's range says how many products a partial holds. w is a format_group's value. */
 typedef enum {
     CODES_2BIT,         /* unsigned, with a multiplier and a minimum for each 16 */
@@ -85,7 +95,7 @@ CPU_INLINE void dot_signed(dot_shape shape, const lane_group *w, const cpu_int8_
         CPU_UNROLL
         for (int t = 0; t < shape.n_inputs; t++) {
             const cpu_int8_block *block = input_block(shape, x, t);
-            const vec_bits inputs = vec_splat_word(block->values + 4 * word);
+            const vec_input inputs = vec_input_word(block, word);
             CPU_UNROLL
             for (int v = 0; v < shape.n_vectors; v++)
                 dots[t][v] = vec_signed_dot4(word ? dots[t][v] : vec_signed_start(block),
@@ -131,7 +141,7 @@ CPU_INLINE void add_words(dot_shape shape, const lane_group *w, const cpu_int8_b
         CPU_UNROLL
         for (int t = 0; t < shape.n_inputs; t++) {
             const cpu_int8_block *block = input_block(shape, x, t);
-            const vec_bits inputs = vec_splat_word(block->values + 4 * word);
+            const vec_input inputs = vec_input_word(block, word);
             const vec_bits start = !shape.zero || word > first ? (vec_bits){0}
                                    : count == 8                ? vec_block_bias(block, shape.zero)
                                                 : vec_bias(block->bias[first / 4], shape.zero);

@@ -156,7 +156,11 @@ CPU_INLINE vec_float next_plane_scale(group_sink *sink)
 /* Moves the bits at `from` in each byte to `to`, and keeps those under `mask`. */
 CPU_INLINE vec_bits move_bits(vec_bits words, int from, int to, uint32_t mask)
 {
+#ifdef VEC_MOVES_BITS
+    return vec_move_bits(words, from, to, (uint8_t)mask);
+#else
     return (from > to ? words >> (from - to) : words << (to - from)) & mask * EACH_BYTE;
+#endif
 }
 
 /* Byte i of each lane becomes the lane's own byte number `picks` >> 8 i, or zero for 0x80. */

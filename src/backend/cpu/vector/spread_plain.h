@@ -53,7 +53,7 @@ CPU_INLINE void spread_int4(const uint8_t *block, group_sink *sink)
     CPU_UNROLL
     for (int word = 0; word < 8; word++) {
         const vec_bits codes = move_bits(nibbles[word / 2], word % 2 * 4, 0, 15);
-        const vec_bits inputs = vec_splat_word(sink->input->values + 4 * word);
+        const vec_input inputs = vec_input_word(sink->input, word);
         partial = word ? vec_dot4(partial, codes, inputs) : vec_first_dot4(codes, inputs);
     }
     /* The input is dealt, so only the bias's total is right for it. */
