@@ -20,6 +20,9 @@ set(float_flags -ffp-contract=off -fno-trapping-math -fno-math-errno)
 set(warnings -Wall -Wextra -Wshadow -Wvla $<$<BOOL:${WEIR_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${float_flags};${warnings}>"
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64") # as on x86-64
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-fsigned-char>)
+endif()
 add_compile_definitions(_GNU_SOURCE WEIR_VERSION="${PROJECT_VERSION}")
 if(WEIR_SANITIZE)
   add_compile_options(-g -O2 -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -10,12 +10,12 @@ export MODEL PROMPT
 # What the CUDA plug-in is compiled for, if there is nvcc. All architectures take minutes, and
 # `native` builds no plug-in on a machine without a card.
 CUDA_ARCHITECTURES ?= $(if $(shell command -v nvidia-smi),native,all)
-run test test-cuda lint: CUDA_ARCHITECTURES = native
+run test test-aarch64 test-cuda lint: CUDA_ARCHITECTURES = native
 cuda-bundle: CUDA_ARCHITECTURES = all
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING \
 	-DWEIR_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)'
 
-.PHONY: all run test test-cuda cuda-bundle device-suite lint clean
+.PHONY: all run test test-aarch64 test-cuda cuda-bundle device-suite lint clean
 MAKEFLAGS += --no-print-directory
 
 all:
@@ -38,6 +38,24 @@ test: .venv/installed
 	@$(CONFIGURE) -DWEIR_TESTS=ON $(CMAKE_FLAGS)
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	@WEIR_BUILD=$(BUILD) .venv/bin/python -m pytest --numprocesses $(JOBS) $(PYTEST_FLAGS)
+
+AARCH64_BUILD ?= $(BUILD)-aarch64
+AARCH64_TARGETS = weir test_base test_kernels test_ops test_latent test_recurrence test_formats
+
+# `lint` never sees the code that only AArch64 compiles, so clang-tidy gets it here.
+test-aarch64: .venv/installed
+	@scripts/install-packages.sh build test lint aarch64
+	@scripts/make-sysroot.sh $(AARCH64_BUILD)/sysroot
+	@$(CONFIGURE) $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --parallel $(JOBS) --target weir
+	@cmake -S . -B $(AARCH64_BUILD) --log-level=WARNING -DWEIR_TESTS=ON -DWEIR_CUDA=OFF \
+		-DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake --no-warn-unused-cli $(CMAKE_FLAGS)
+	@cmake --build $(AARCH64_BUILD) --parallel $(JOBS) --target $(AARCH64_TARGETS)
+	@clang-tidy --quiet -p $(AARCH64_BUILD) --extra-arg=-fno-caret-diagnostics \
+		--extra-arg=-Wno-ignored-optimization-argument \
+		src/backend/cpu/tiers.c src/backend/cpu/vector/attention.c
+	@WEIR_BUILD=$(BUILD) WEIR_AARCH64_BUILD=$(AARCH64_BUILD) .venv/bin/python -m pytest \
+		--numprocesses $(JOBS) tests/backend/test_aarch64.py $(PYTEST_FLAGS)
 
 device-suite:
 	@scripts/install-packages.sh build test
@@ -72,4 +90,4 @@ lint: .venv/installed
 		--extra-arg=-fno-caret-diagnostics $(CUDA_INCLUDE:%=--extra-arg=-isystem%)
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(AARCH64_BUILD)

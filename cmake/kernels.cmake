@@ -7,6 +7,8 @@ set(vector_kernels portable/rowwise.c vector/integer.c vector/float.c
                    vector/attention.c)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
+# GCC's first scheduling pass, which is off on x86, hoists loads until a register tile spills.
+set(neon_flags -march=armv8.2-a+dotprod $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
 # add_kernels(BUILD [VECTORS folder of vector.h] SOURCES ... FLAGS ...) appends to kernel_objects.
 function(add_kernels build)
@@ -41,4 +43,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
               FLAGS ${avx512_flags} -mavx512vbmi -DCPU_HAS_VBMI)
   add_kernels(avx512bf16 VECTORS avx512 SOURCES vector/float.c
               FLAGS ${avx512_flags} -mavx512bf16 -DCPU_HAS_BF16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_kernels(neon VECTORS neon SOURCES ${vector_kernels} FLAGS ${neon_flags})
 endif()

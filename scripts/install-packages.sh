@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install-packages.sh build|test|lint...
+# Usage: install-packages.sh build|test|lint|aarch64...
 #
 # Installs what those steps need and this machine lacks, saying which. It can install only with
 # apt; elsewhere it names what is missing, and stops.
@@ -49,8 +49,14 @@ for step in "$@"; do
         program clang-format clang-format
         program clang-tidy clang-tidy
         ;;
+    aarch64) # its libraries come from make-sysroot.sh
+        program aarch64-linux-gnu-gcc gcc-aarch64-linux-gnu
+        need "the AArch64 C library" libc6-dev-arm64-cross \
+            test -e /usr/aarch64-linux-gnu/include/stdio.h
+        program qemu-aarch64 qemu-user
+        ;;
     *)
-        echo "usage: $0 build|test|lint..." >&2
+        echo "usage: $0 build|test|lint|aarch64..." >&2
         exit 2
         ;;
     esac

@@ -9,7 +9,9 @@ target_link_libraries(test_support PUBLIC weir_static PkgConfig::CMOCKA)
 
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${CMAKE_CURRENT_BINARY_DIR}/fixtures SYMBOLIC)
 
-add_subdirectory(backend/emulated_cuda)
+if(NOT CMAKE_CROSSCOMPILING) # it would need a C++ cross compiler
+  add_subdirectory(backend/emulated_cuda)
+endif()
 
 # What scripts/test-device.sh runs on a card.
 add_custom_target(device_suite)
@@ -27,7 +29,7 @@ foreach(source ${program_sources})
   if(name MATCHES "^test_")
     add_test(NAME ${name} COMMAND ${name})
   endif()
-  if(name MATCHES "^test_card_")
+  if(name MATCHES "^test_card_" AND TARGET weir-emulated)
     add_dependencies(${name} weir-emulated)
     add_dependencies(device_suite ${name})
   endif()

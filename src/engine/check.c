@@ -34,8 +34,10 @@ static bool take_logits(void *context, size_t index, const float *logits)
     for (size_t i = 0; i < c->vocabulary; i++) {
         c->arm.not_finite += !isfinite(logits[i]);
         c->arm.differing_logits += float_bits(logits[i]) != float_bits(expected[i]);
-        largest = fmax(largest, fabs((double)expected[i]));
-        gap = fmax(gap, fabs((double)logits[i] - expected[i]));
+        /* Not fmax: GCC 12 for AArch64 crashes as it vectorises that. */
+        const double size = fabs((double)expected[i]), off = fabs((double)logits[i] - expected[i]);
+        largest = size > largest ? size : largest;
+        gap = off > gap ? off : gap;
     }
     if (gap > 0)
         c->arm.max_relative_gap = fmax(c->arm.max_relative_gap, gap / largest);
@@ -132,15 +134,17 @@ static weir_status run_feeds(checker *c, model_traits *traits, weir_error *why)
 static weir_status run_cpu_arms(checker *c, const model_traits *traits, const char *skipped,
                                 weir_error *why)
 {
-    static const char *const tier_arms[] = {"tier-portable", "tier-avx2", "tier-avxvnni",
-                                            "tier-avx512"};
+    static const char *const tier_arms[CPU_TIER_COUNT] = {
+        "tier-portable", "tier-avx2", "tier-avxvnni", "tier-avx512", "tier-neon"};
     const device_seams planned = {0};
     weir_options on_cpu = c->options;
     on_cpu.device = "cpu";
     weir_options options = on_cpu;
     options.threads = 1;
     STATUS_TRY(run_reopened(c, &options, &planned, "one-thread", skipped, why));
-    for (cpu_tier tier = 0; tier < COUNT_OF(tier_arms); tier++) {
+    for (cpu_tier tier = 0; tier < CPU_TIER_COUNT; tier++) {
+        if (!cpu_tier_applies(tier))
+            continue;
         options = on_cpu;
         options.cpu_tier = cpu_tier_name(tier);
         const char *reason = !cpu_tier_present(tier) ? "this CPU lacks it"

@@ -37,9 +37,9 @@ static weir_status choose_tier(const char *cap, cpu_tier *out, weir_error *why)
         return status_fail(why, WEIR_BAD_ARGUMENT,
                            "there is no CPU tier '%s'; use portable, avx2, avxvnni, avx512 or neon",
                            cap);
-    if (cap && tier == CPU_NEON)
+    if (cap && !cpu_tier_applies(tier))
         return status_fail(why, WEIR_UNSUPPORTED,
-                           "this build has no neon kernels; leave --cpu-tier out");
+                           "this build has no %s kernels; leave --cpu-tier out", cap);
     while (!cpu_tier_present(tier))
         tier--;
     *out = tier;

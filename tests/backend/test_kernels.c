@@ -412,6 +412,11 @@ TEST(avx512)
     compare_tier(CPU_AVX512);
 }
 
+TEST(neon)
+{
+    compare_tier(CPU_NEON);
+}
+
 #ifdef __x86_64__
 cpu_installer cpu_install_integer_emulated, cpu_install_float_emulated,
     cpu_install_attention_emulated, cpu_install_integer_emulatedvbmi,
@@ -490,6 +495,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(avxvnni_emulated),
         cmocka_unit_test(avx512),
         cmocka_unit_test(avx512_emulated),
+        cmocka_unit_test(neon),
         cmocka_unit_test(specification_is_a_dot_product),
     };
     return RUN_TESTS(tests, argc, argv);

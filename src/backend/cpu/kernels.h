@@ -180,6 +180,7 @@ typedef struct {
 } cpu_kernels;
 
 const char *cpu_tier_name(cpu_tier tier);
+bool cpu_tier_applies(cpu_tier tier); /* to this architecture */
 bool cpu_tier_present(cpu_tier tier);
 
 /* Fills the table for a tier that is present. */

@@ -31,6 +31,11 @@ static bool has_avxvnni(void)
 #endif
 }
 
+bool cpu_tier_applies(cpu_tier tier)
+{
+    return tier != CPU_NEON;
+}
+
 bool cpu_tier_present(cpu_tier tier)
 {
     /* Every CPU with these two has F16C. */
@@ -71,17 +76,31 @@ static void install_tier(cpu_kernels *kernels, cpu_tier tier)
     }
 }
 
-#else
+#else /* AArch64 */
+#include <sys/auxv.h>
+
+cpu_installer cpu_install_rowwise_neon, cpu_install_integer_neon, cpu_install_float_neon,
+    cpu_install_attention_neon;
+
+bool cpu_tier_applies(cpu_tier tier)
+{
+    return tier == CPU_PORTABLE || tier == CPU_NEON;
+}
 
 bool cpu_tier_present(cpu_tier tier)
 {
-    return tier == CPU_PORTABLE;
+    /* The kernels are compiled for Armv8.2, which every core with the dot products implements. */
+    return tier == CPU_PORTABLE || (tier == CPU_NEON && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP));
 }
 
 static void install_tier(cpu_kernels *kernels, cpu_tier tier)
 {
-    (void)kernels;
-    (void)tier;
+    if (tier == CPU_NEON) {
+        cpu_install_rowwise_neon(kernels);
+        cpu_install_integer_neon(kernels);
+        cpu_install_float_neon(kernels);
+        cpu_install_attention_neon(kernels);
+    }
 }
 
 #endif
