@@ -71,7 +71,8 @@ typedef struct {
     };
 } lane_group;
 
-enum { MAX_INPUTS = VEC_REGISTERS < 32 ? 4 : 6, MAX_VECTORS = 2 }; /* in a register tile */
+/* In a register tile. AVX2 lacks the registers for more, and NEON keeps its inputs in them. */
+enum { MAX_INPUTS = VEC_LANES < 16 ? 4 : 6, MAX_VECTORS = 2 };
 
 /* A register tile: n_vectors lane_groups in a row, by n_inputs blocks that are input_bytes apart.
  */
