@@ -52,6 +52,13 @@ def test_every_fixture_has_the_native_logits(weir_json, model, precision):
     assert emulated_json(*score)["logits_hash"] == weir_json(*score)["logits_hash"]
 
 
+def test_a_long_prompt_over_quantised_keys_has_the_native_logits(weir_json, tmp_path):
+    ids = tmp_path / "ids.json"
+    ids.write_text(json.dumps([i * i % 301 for i in range(700)]))  # more than one span
+    score = ("score", MODELS / "qwen3", "--ids", ids, "--kv-format", "q8_0")
+    assert emulated_json(*score)["logits_hash"] == weir_json(*score)["logits_hash"]
+
+
 @pytest.mark.parametrize("model", ["quantised-moe/gguf", "glm-moe-fp8", "qwen35-moe"])
 def test_every_path_has_the_same_bits(model):
     assert "tier-neon" in assert_exact(emulated_json("check", *with_ids(model)))
