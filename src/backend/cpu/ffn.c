@@ -198,8 +198,8 @@ void cpu_op_ffn(backend *self, const op_ffn *op)
 {
     ffn_wave wave = {.cpu = (cpu_backend *)self, .in = cpu_address(op->in), .dense = op};
     lay_out_wave(&wave, &op->ffn);
-    const size_t band =
-        size_max(cpu_inputs_in_band(&wave.gate, op->n_rows), size_divide_up(op->n_rows, WAVE_FFNS));
+    const size_t band = size_max(cpu_inputs_in_band(&wave.gate, op->n_rows, 1),
+                                 size_divide_up(op->n_rows, WAVE_FFNS));
     for (size_t first = 0; first < op->n_rows; first += band)
         wave.parts[wave.n_parts++] =
             (wave_part){&op->ffn, NULL, first, size_min(band, op->n_rows - first)};
@@ -232,7 +232,7 @@ void cpu_op_experts(backend *self, const op_experts *op)
     const backend_choice *choices = cpu_address(op->choices);
     for (const backend_expert *expert = op->experts; expert < op->experts + op->n_experts;
          expert++) {
-        const size_t band = size_min(cpu_inputs_in_band(&wave.gate, expert->count), capacity);
+        const size_t band = size_min(cpu_inputs_in_band(&wave.gate, expert->count, 1), capacity);
         for (size_t done = 0; done < expert->count; done += band) {
             const size_t count = size_min(expert->count - done, band);
             if (wave.n_inputs + count > capacity || wave.n_parts == WAVE_FFNS)

@@ -55,14 +55,16 @@ void cpu_op_matmul(backend *self, const op_matmul *op)
     uint8_t *room = cpu_carve_inputs(&carver, &cpu->limits).inputs[0];
     /* Neighbouring matrices that want the same kind of input make one job. */
     for (size_t m = 0; m < op->n_matrices;) {
-        const cpu_inputs inputs = cpu_inputs_for(cpu, &op->matrices[m], op->exact, room);
-        matmul_job job = {cpu, op, m, inputs, 0, cpu_inputs_in_band(&inputs, op->n_rows)};
+        matmul_job job = {cpu, op, m, cpu_inputs_for(cpu, &op->matrices[m], op->exact, room), 0, 0};
         for (; m < op->n_matrices; m++) {
             const cpu_inputs wanted = cpu_inputs_for(cpu, &op->matrices[m], op->exact, room);
             if (!cpu_inputs_alike(&wanted, &job.inputs))
                 break;
             job.n_tiles += cpu_count_tiles(&op->matrices[m]);
         }
+        /* A router has too few tiles to give each thread some. */
+        job.band = cpu_inputs_in_band(&job.inputs, op->n_rows,
+                                      size_divide_up(2 * team_size(cpu->team), job.n_tiles));
         team_run(cpu->team, op->n_rows, prepare_rows, &job);
         team_run(cpu->team, size_divide_up(op->n_rows, job.band) * job.n_tiles, multiply_tiles,
                  &job);

@@ -59,12 +59,12 @@ cpu_inputs cpu_inputs_for(const cpu_backend *cpu, const backend_matrix *matrix, 
                         input_row_bytes(widest, matrix->columns)};
 }
 
-size_t cpu_inputs_in_band(const cpu_inputs *inputs, size_t n)
+size_t cpu_inputs_in_band(const cpu_inputs *inputs, size_t n, size_t least_bands)
 {
     /* Each band unpacks the weights anew. The unit suits every kernel's register tile. */
     enum { BAND_BYTES = 768 * KIB, LEAST_INPUTS = 96, UNIT = 12 };
-    const size_t n_bands =
-        size_divide_up(size_max(n, 1), size_max(BAND_BYTES / inputs->row_bytes, LEAST_INPUTS));
+    const size_t most = size_max(BAND_BYTES / inputs->row_bytes, LEAST_INPUTS);
+    const size_t n_bands = size_max(size_divide_up(n, most), least_bands);
     return size_round_up(size_divide_up(size_max(n, 1), n_bands), UNIT);
 }
 

@@ -45,8 +45,8 @@ cpu_inputs cpu_inputs_for(const cpu_backend *cpu, const backend_matrix *matrix, 
                           uint8_t *room);
 
 /* How many of n inputs should meet every tile before the next ones do, so that they stay in the
- * second-level cache. It cuts n evenly. */
-size_t cpu_inputs_in_band(const cpu_inputs *inputs, size_t n);
+ * second-level cache. It cuts n evenly, into `least_bands` or more if it is large enough. */
+size_t cpu_inputs_in_band(const cpu_inputs *inputs, size_t n, size_t least_bands);
 
 static inline cpu_tile_room cpu_thread_tile_room(const cpu_backend *cpu, size_t thread)
 {

@@ -10,6 +10,12 @@
 
 enum { CACHE_LINE = 64, READ_AHEAD = 8192 /* bytes, when weights are read in order */ };
 
+/* sum = a * b + sum. A tier may pin it to the sum's register and to its place among the others,
+ * where gcc would otherwise shuffle a full register file. */
+#ifndef VEC_ACCUMULATE
+#define VEC_ACCUMULATE(sum, a, b) ((sum) = vec_fma(a, b, sum))
+#endif
+
 /* For a loop whose body is long enough, and would take long to compile many times. */
 #define ROLLED _Pragma("GCC unroll 1")
 
