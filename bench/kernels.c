@@ -1,20 +1,22 @@
-/* Times each format's kernels on one thread, by that thread's CPU time.
+/* Times each format's kernels on one thread, beside that core's limits.
  * Usage: bench_kernels [FORMAT|all [COLUMNS [TIER]]] */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "backend/cpu/kernels.h"
 #include "base/float_mode.h"
 #include "base/mem.h"
 #include "base/size.h"
+#include "core_limits.h"
 
-#define WEIGHT_BYTES (512 * MIB) /* far more than the caches hold */
+#define WEIGHT_BYTES (1024 * MIB) /* far more than the caches hold */
 #define TRIAL_PRODUCTS 16000000
-enum { MOST_INPUTS = 512, TRIALS = 15, CACHED_TILES = 2 };
+enum { MOST_INPUTS = 192, TRIALS = 15 };
 
 typedef struct {
+    cpu_tier tier;
     cpu_kernels kernels;
     size_t columns;
     uint8_t *weights, *inputs, *panel;
@@ -22,56 +24,59 @@ typedef struct {
     size_t used; /* bytes of weights that earlier trials have read */
 } bench;
 
-static double thread_seconds(void)
+/* Billions of products a second, or of decoded weights if there is no input; and how near that is
+ * to whichever limit is lower, of memory and of arithmetic. */
+typedef struct {
+    double rate, share;
+} speed;
+
+static const uint8_t *take_cold(bench *b, size_t bytes)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+    bytes = size_round_up(bytes, MEM_ALIGNMENT);
+    b->used = b->used + bytes > WEIGHT_BYTES ? bytes : b->used + bytes;
+    return b->weights + b->used - bytes;
 }
 
-/* Billions of products a second in the best trial, or of decoded weights if there is no input. */
-static double measure(bench *b, cpu_tile tile, size_t n_inputs, bool cached)
+static speed measure(bench *b, cpu_tile tile, size_t n_inputs)
 {
     const size_t products = CPU_TILE * b->columns * size_max(n_inputs, 1);
     const size_t n_tiles = size_divide_up(TRIAL_PRODUCTS, products);
     const size_t tile_bytes = CPU_TILE * tile.row_bytes,
                  scale_bytes = CPU_TILE * tile.scale_row_bytes;
-    const size_t trial_bytes =
-        size_round_up((n_tiles + 1) * (tile_bytes + scale_bytes), MEM_ALIGNMENT);
-    const size_t cycle = cached ? CACHED_TILES : n_tiles + 1;
-    double best = 0;
+    double rates[TRIALS], shares[TRIALS];
     tile.n_inputs = n_inputs;
-    for (size_t trial = 0; trial < TRIALS; trial++, b->used += trial_bytes) {
-        if (b->used + trial_bytes > WEIGHT_BYTES)
-            b->used = 0;
-        const uint8_t *weights = b->weights + b->used, *scales = weights + cycle * tile_bytes;
+    for (size_t trial = 0; trial < TRIALS; trial++) {
+        const double reads = core_read_rate(take_cold(b, 8 * MIB), 8 * MIB);
+        const double peak = tile.format->unpack ? core_int8_rate(b->tier) : core_fma_rate(b->tier);
+        const uint8_t *weights = take_cold(b, (n_tiles + 1) * tile_bytes),
+                      *scales = take_cold(b, n_tiles * scale_bytes);
         const double began = thread_seconds();
         for (size_t i = 0; i < n_tiles; i++) {
-            tile.weights = weights + i % cycle * tile_bytes;
-            tile.next = weights + (i + 1) % cycle * tile_bytes;
-            tile.row_scales = scales + i % cycle * scale_bytes;
+            tile.weights = weights + i * tile_bytes;
+            tile.next = tile.weights + tile_bytes;
+            tile.row_scales = scales + i * scale_bytes;
             if (n_inputs)
                 b->kernels.fast[tile.format->id].multiply(&tile);
             else
                 b->kernels.decode[tile.format->id](&tile, b->out);
         }
-        const double rate = 1e-9 * (double)(n_tiles * products) / (thread_seconds() - began);
-        best = rate > best ? rate : best;
+        const double seconds = (thread_seconds() - began) / (double)n_tiles;
+        rates[trial] = 1e-9 * (double)products / seconds;
+        shares[trial] =
+            fmax((double)(tile_bytes + scale_bytes) / reads, (double)products / peak) / seconds;
     }
-    return best;
+    return (speed){median(rates, TRIALS), median(shares, TRIALS)};
 }
 
 static void print_row(bench *b, cpu_tile tile)
 {
-    static const size_t counts[] = {2, 4, 16, MOST_INPUTS};
-    const double one = measure(b, tile, 1, false);
-    printf("%-15s%-9s%7.1f%7.1f%7.1f", tile.format->name,
-           tile.interleaved ? "resident" : "as filed",
-           one * (double)(tile.row_bytes + tile.scale_row_bytes) / (double)b->columns, one,
-           measure(b, tile, 1, true));
-    for (size_t i = 0; i < COUNT_OF(counts); i++)
-        printf("%7.1f", measure(b, tile, counts[i], false));
-    printf("%7.1f\n", measure(b, tile, 0, false));
+    static const size_t counts[] = {1, 4, 16, MOST_INPUTS};
+    printf("%-15s%-9s", tile.format->name, tile.interleaved ? "resident" : "as filed");
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        const speed found = measure(b, tile, counts[i]);
+        printf("%7.1f%4.0f%%", found.rate, 100 * found.share);
+    }
+    printf("%8.1f\n", measure(b, tile, 0).rate);
 }
 
 /* Scale planes are as published: FP8's for 128 columns, int8's for a row, and the rest for 64. */
@@ -112,16 +117,6 @@ static void fill_weights(uint8_t *weights)
     }
 }
 
-/* The one named, or the best; CPU_TIER_COUNT if this CPU lacks it. */
-static cpu_tier find_tier(const char *name)
-{
-    cpu_tier found = CPU_TIER_COUNT;
-    for (cpu_tier tier = 0; tier < CPU_TIER_COUNT; tier++)
-        if (cpu_tier_present(tier) && (!name || !strcmp(name, cpu_tier_name(tier))))
-            found = tier;
-    return found;
-}
-
 int main(int argc, char **argv)
 {
     const size_t columns = argc > 2 ? strtoul(argv[2], NULL, 10) : 2048;
@@ -129,12 +124,13 @@ int main(int argc, char **argv)
         fputs("COLUMNS must be a multiple of 256, up to 65536\n", stderr);
         return 2;
     }
-    const cpu_tier tier = find_tier(argc > 3 ? argv[3] : NULL);
-    if (tier == CPU_TIER_COUNT) {
-        fprintf(stderr, "this CPU has no tier '%s'\n", argv[3]);
+    const cpu_tier tier = core_find_tier(argc > 3 ? argv[3] : NULL);
+    if (tier == CPU_PORTABLE) {
+        fputs("TIER must be a vector tier that this CPU has\n", stderr);
         return 2;
     }
-    bench b = {.columns = columns,
+    bench b = {.tier = tier,
+               .columns = columns,
                .weights = mem_alloc(NULL, WEIGHT_BYTES, 1),
                .inputs = mem_alloc(NULL, MOST_INPUTS, columns * sizeof(float) + MEM_ALIGNMENT),
                .panel = mem_alloc(NULL, cpu_panel_bytes(columns / NUMERICS_BLOCK), 1),
@@ -150,9 +146,11 @@ int main(int argc, char **argv)
         b.values[i] = (float)(i % 7) - 3.5f;
     float_mode_enter();
 
-    printf("%s, one thread, rows of %zu, from memory. GB/s for one input; GMAC/s for one, for one\n"
-           "from the cache, and for more; and billions of weights a second decoded to f32.\n"
-           "format         layout      GB/s      1 cached      2      4     16    512 decode\n",
+    printf("%s, one thread, rows of %zu, from memory. For each number of inputs: GMAC/s, and that\n"
+           "over the limit, which is the lower of memory's and arithmetic's. Last, billions of "
+           "weights\n"
+           "a second decoded to f32.\n"
+           "format         layout         1           4          16         192       to f32\n",
            cpu_tier_name(tier), columns);
     for (format_id id = 0; id < FORMAT_COUNT; id++)
         if (argc < 2 || !strcmp(argv[1], "all") || !strcmp(argv[1], format_get(id)->name))

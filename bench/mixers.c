@@ -4,16 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "backend/cpu/cpu.h"
 #include "backend/quantised_page.h"
 #include "base/size.h"
+#include "core_limits.h"
 #include "format/scalar.h"
-
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
 
 #define COLD_BYTES (512 * MIB) /* far more than the caches hold */
 enum {
@@ -22,8 +18,6 @@ enum {
     MOST_ROWS = 512,
     MOST_FLOATS = MOST_ROWS * 8192, /* in any input */
     TRIALS = 15,
-    PEAK_CHAINS = 12,
-    PEAK_STEPS = 200000,
 };
 
 typedef struct {
@@ -49,56 +43,6 @@ typedef struct workload {
     backend_latent_rows at;
 } workload;
 
-static double thread_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-/* ---- The limits. Each of these returns how many FMAs it did. ---- */
-
-#ifdef __x86_64__
-static __attribute__((target("avx512f"))) double spin_avx512(void)
-{
-    __m512 sums[PEAK_CHAINS] = {0};
-    for (int step = 0; step < PEAK_STEPS; step++) {
-        CPU_UNROLL
-        for (int i = 0; i < PEAK_CHAINS; i++)
-            __asm__ volatile("vfmadd231ps %0, %0, %0" : "+v"(sums[i]));
-    }
-    return 16.0 * PEAK_CHAINS * PEAK_STEPS;
-}
-
-static __attribute__((target("avx2,fma"))) double spin_avx2(void)
-{
-    __m256 sums[PEAK_CHAINS] = {0};
-    for (int step = 0; step < PEAK_STEPS; step++) {
-        CPU_UNROLL
-        for (int i = 0; i < PEAK_CHAINS; i++)
-            __asm__ volatile("vfmadd231ps %0, %0, %0" : "+x"(sums[i]));
-    }
-    return 8.0 * PEAK_CHAINS * PEAK_STEPS;
-}
-
-static double spin(cpu_tier tier)
-{
-    return strstr(cpu_tier_name(tier), "512") ? spin_avx512() : spin_avx2();
-}
-#else
-static double spin(cpu_tier tier)
-{
-    (void)tier;
-    typedef float four __attribute__((vector_size(16)));
-    four sums[2 * PEAK_CHAINS] = {0};
-    for (int step = 0; step < PEAK_STEPS; step++) {
-        _Pragma("GCC unroll 24") for (int i = 0; i < 2 * PEAK_CHAINS; i++) __asm__ volatile(
-            "fmla %0.4s, %0.4s, %0.4s" : "+w"(sums[i]));
-    }
-    return 8.0 * PEAK_CHAINS * PEAK_STEPS;
-}
-#endif
-
 static uint8_t *take_cold(bench *b, size_t bytes)
 {
     if (b->used + bytes > COLD_BYTES)
@@ -107,32 +51,12 @@ static uint8_t *take_cold(bench *b, size_t bytes)
     return b->cold + b->used - bytes;
 }
 
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double values[TRIALS])
-{
-    qsort(values, TRIALS, sizeof *values, by_value);
-    return values[TRIALS / 2];
-}
-
-/* One word of each cache line, asked for well ahead. */
 static double measure_reads(bench *b)
 {
-    const size_t bytes = 32 * MIB, ahead = 8 * KIB;
     double rates[TRIALS];
-    for (size_t trial = 0; trial < TRIALS; trial++) {
-        const uint8_t *from = take_cold(b, bytes + ahead);
-        const double began = thread_seconds();
-        for (size_t at = 0; at < bytes; at += 64) {
-            __builtin_prefetch(from + at + ahead, 0, 2);
-            (void)*(const volatile uint8_t *)(from + at);
-        }
-        rates[trial] = (double)bytes / (thread_seconds() - began);
-    }
-    return median(rates);
+    for (size_t trial = 0; trial < TRIALS; trial++)
+        rates[trial] = core_read_rate(take_cold(b, 32 * MIB), 32 * MIB);
+    return median(rates, TRIALS);
 }
 
 /* ---- The ops ---- */
@@ -203,18 +127,18 @@ static void report(bench *b, const workload *work)
     double seconds[TRIALS], shares[TRIALS];
     for (size_t trial = 0; trial < TRIALS; trial++) {
         set_stage(b, work);
-        const double began = thread_seconds(), fmas = spin(b->tier), middle = thread_seconds();
+        const double peak = core_fma_rate(b->tier), began = thread_seconds();
         work->run(b, work);
-        seconds[trial] = thread_seconds() - middle;
-        shares[trial] = work->operations / seconds[trial] / (fmas / (middle - began));
+        seconds[trial] = thread_seconds() - began;
+        shares[trial] = work->operations / seconds[trial] / peak;
     }
     uint32_t hash = 0; /* so that two builds, or two tiers, can be seen to agree */
     for (size_t i = 0; i < work->n_rows * 4096; i++)
         hash = hash * 31 + float_bits(b->out[i]);
-    const double taken = median(seconds);
+    const double taken = median(seconds, TRIALS);
     printf("%-26s%5zu%10.0f%8.1f%7.0f%%%7.1f%7.0f%%  %08x\n", work->name, work->n_rows, 1e6 * taken,
-           1e-9 * work->operations / taken, 100 * median(shares), 1e-9 * work->bytes / taken,
-           100 * work->bytes / taken / b->read_rate, hash);
+           1e-9 * work->operations / taken, 100 * median(shares, TRIALS),
+           1e-9 * work->bytes / taken, 100 * work->bytes / taken / b->read_rate, hash);
 }
 
 static double keys_seen(size_t n_rows)
@@ -297,11 +221,7 @@ static bool is_wanted(const char *wanted, const char *name)
 int main(int argc, char **argv)
 {
     const char *wanted = argc > 1 ? argv[1] : "all";
-    cpu_options options = {.tier = CPU_TIER_COUNT - 1};
-    while (options.tier > CPU_PORTABLE &&
-           (!cpu_tier_present(options.tier) ||
-            (argc > 2 && strcmp(argv[2], cpu_tier_name(options.tier)) != 0)))
-        options.tier--;
+    cpu_options options = {.tier = core_find_tier(argc > 2 ? argv[2] : NULL)};
     if (options.tier == CPU_PORTABLE) {
         fputs("TIER must be a vector tier that this CPU has\n", stderr);
         return 2;
@@ -331,11 +251,9 @@ int main(int argc, char **argv)
     }
     fill(&b);
     b.read_rate = measure_reads(&b);
-    const double began = thread_seconds(), fmas = spin(b.tier);
     printf("%s, one thread, at depth %d. Limits: %.1f GFMA/s, and reads of %.1f GB/s.\n"
            "op                         rows        us  GFMA/s of peak   GB/s of reads  outputs\n",
-           cpu_tier_name(b.tier), DEPTH, 1e-9 * fmas / (thread_seconds() - began),
-           1e-9 * b.read_rate);
+           cpu_tier_name(b.tier), DEPTH, 1e-9 * core_fma_rate(b.tier), 1e-9 * b.read_rate);
     if (is_wanted(wanted, "attend")) {
         const backend_heads qwen3 = {32, 4, 128, 0}, qwen35 = {16, 2, 256, 0};
         time_attention(&b, "Qwen3-30B attention", qwen3, false);

@@ -35,8 +35,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   check_c_compiler_flag(-mavxvnni WEIR_HAS_AVXVNNI) # from GCC 11 and Clang 12
   if(WEIR_HAS_AVXVNNI)
     add_kernels(avxvnni VECTORS avxvnni SOURCES vector/integer.c FLAGS ${avx2_flags} -mavxvnni)
-    set_source_files_properties(${cpu_folder}/tiers.c PROPERTIES
-                                COMPILE_DEFINITIONS WEIR_HAS_AVXVNNI)
+    set_source_files_properties(${cpu_folder}/tiers.c ${PROJECT_SOURCE_DIR}/bench/core_limits.c
+                                PROPERTIES COMPILE_DEFINITIONS WEIR_HAS_AVXVNNI)
   endif()
   add_kernels(avx512 VECTORS avx512 SOURCES ${vector_kernels} FLAGS ${avx512_flags})
   add_kernels(avx512vbmi VECTORS avx512 SOURCES vector/integer.c
