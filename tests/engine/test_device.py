@@ -121,6 +121,13 @@ def test_auto_declines_a_card_whose_bits_differ(with_a_card, model, kernels, nam
     assert re.search(f"the GPU is not used: its bits differ from the CPU's in .*{named}", warnings)
 
 
+def test_the_trial_takes_quantised_pages(with_a_card):
+    bench = ("bench", MODELS / "qwen3", "-p", 0, "-n", 1, "--repeat", 1, "--kv-format", "q8_0")
+    result, warnings = with_a_card(*bench)
+    assert (result["device"], warnings) == ("Emulated card", "")
+    assert "in attention" in with_a_card(*bench, WEIR_EMULATED_MISROUND="store_keys<int8_t>")[1]
+
+
 def test_decode_replays_graphs(counted):
     few, many = (counted(*greedy(count))[1] for count in (6, 16))
     assert many["replays"] >= few["replays"] + 10

@@ -69,30 +69,32 @@ static float *remembered(const deltanet_job *job, const head_channels *head, bac
 /* Replaces the inputs of a run of rows by their activated convolutions, and remembers the last. */
 static void convolve_run(const deltanet_job *job, head_channels *head, size_t first, size_t end)
 {
-    const size_t n_taps = job->op->shape.n_taps, dim = head->dim, bytes = dim * sizeof(float);
+    const size_t n_kept = job->op->shape.n_taps - 1, dim = head->dim, bytes = dim * sizeof(float);
     const backend_row *row = row_at(job, first);
-    float *inputs[DELTANET_MAX_TAPS]; /* oldest first; the last is free */
-    for (size_t tap = 0; tap < n_taps; tap++) {
+    float *inputs[DELTANET_MAX_TAPS]; /* oldest first, and then room for the row's own */
+    for (size_t tap = 0; tap < n_kept; tap++) {
         inputs[tap] = head->recent + tap * dim;
-        if (row->state_before && tap + 1 < n_taps)
+        if (row->state_before)
             memcpy(inputs[tap], remembered(job, head, row->state_before, tap), bytes);
         else
             memset(inputs[tap], 0, bytes);
     }
+    inputs[n_kept] = head->recent + n_kept * dim;
     for (size_t r = first; r < end; r++) {
         float *values = (float *)cpu_address(job->op->qkv) + r * job->channels + head->channel;
         if (r + ROWS_AHEAD < end)
             prefetch(values + ROWS_AHEAD * job->channels, dim);
-        memcpy(inputs[n_taps - 1], values, bytes);
-        job->kernels->convolve(values, head->taps, (const float *const *)inputs, n_taps, dim);
+        memcpy(inputs[n_kept], values, bytes);
+        job->kernels->convolve(values, head->taps, (const float *const *)inputs, n_kept + 1, dim);
         job->kernels->swiglu(values, head->ones, dim);
         if (head->lengths)
             job->kernels->norm(values, head->lengths, dim, 1e-6f / (float)dim, values);
         float *oldest = inputs[0];
-        for (size_t tap = 0; tap < n_taps; tap++)
-            inputs[tap] = tap + 1 < n_taps ? inputs[tap + 1] : oldest;
+        for (size_t tap = 0; tap < n_kept; tap++)
+            inputs[tap] = inputs[tap + 1];
+        inputs[n_kept] = oldest;
     }
-    for (size_t tap = 0; tap + 1 < n_taps; tap++)
+    for (size_t tap = 0; tap < n_kept; tap++)
         memcpy(remembered(job, head, row->state_after, tap), inputs[tap], bytes);
 }
 

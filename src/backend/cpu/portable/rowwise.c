@@ -118,12 +118,11 @@ static void gate_by_sigmoid(float *restrict values, const float *restrict gates,
 static void convolve(float *restrict out, const float *restrict taps, const float *const *inputs,
                      size_t n_taps, size_t n)
 {
-    for (size_t i = 0; i < n; i++)
-        out[i] = 0 + taps[i] * inputs[0][i]; /* a sum of zeros is never -0 */
-    for (size_t tap = 1; tap < n_taps; tap++) {
-        const float *restrict values = inputs[tap];
-        for (size_t i = 0; i < n; i++)
-            out[i] += taps[tap * n + i] * values[i];
+    for (size_t i = 0; i < n; i++) {
+        float sum = 0;
+        for (size_t tap = 0; tap < n_taps; tap++)
+            sum += taps[tap * n + i] * inputs[tap][i];
+        out[i] = sum;
     }
 }
 

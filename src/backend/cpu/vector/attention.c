@@ -1,4 +1,4 @@
-/* The kernels of the layers that mix positions: attention's two, and Gated DeltaNet's. */
+/* The kernels of the layers that mix positions: attention's, and Gated DeltaNet's. */
 #include "backend/cpu/vector/attention_product.h"
 #include "backend/cpu/vector/attention_softmax.h"
 #include "backend/cpu/vector/recurrence.h"
@@ -15,5 +15,6 @@ void CPU_INSTALL(attention)(cpu_kernels *kernels)
     kernels->accumulate = accumulate;
     kernels->widen_halves = widen_halves;
     kernels->softmax = softmax;
+    kernels->convolve = convolve;
     kernels->recur = recur;
 }

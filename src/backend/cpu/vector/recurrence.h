@@ -1,6 +1,7 @@
-/* The gated delta rule. Columns of the state are independent, so a strip of them goes through all
- * the tokens in the first-level cache. One sweep of the strip finishes a token and starts the next:
- * it leaves the state already decayed, and has the next key's product with it. */
+/* Gated DeltaNet's convolution and its delta rule. Columns of the state are independent, so a strip
+ * of them goes through all the tokens in the first-level cache. One sweep of the strip finishes a
+ * token and starts the next: it leaves the state already decayed, and has the next key's product
+ * with it. */
 #pragma once
 
 #include "backend/cpu/vector/common.h"
@@ -98,5 +99,16 @@ static void recur(const cpu_recurrence *shared)
         for (size_t token = 0; token + 1 < run.n_tokens; token++)
             finish_token(&run, &strip, token, false);
         finish_token(&run, &strip, run.n_tokens - 1, true);
+    }
+}
+
+static void convolve(float *out, const float *taps, const float *const *inputs, size_t n_taps,
+                     size_t n)
+{
+    for (size_t i = 0; i < n; i += VEC_LANES) {
+        vec_float sum = {0};
+        for (size_t tap = 0; tap < n_taps; tap++)
+            sum += vec_load(taps + tap * n + i) * vec_load(inputs[tap] + i);
+        vec_store(out + i, sum);
     }
 }
