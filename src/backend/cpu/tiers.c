@@ -60,8 +60,12 @@ static void install_tier(cpu_kernels *kernels, cpu_tier tier)
         cpu_install_attention_avx2(kernels);
     }
 #ifdef WEIR_HAS_AVXVNNI
-    if (tier == CPU_AVXVNNI)
+    if (tier == CPU_AVXVNNI) {
+        /* Q2_K takes four multiplies to a group, which are cheaper on AVX2's 16-bit sums. */
+        const cpu_matmul narrow = kernels->fast[FORMAT_Q2_K];
         cpu_install_integer_avxvnni(kernels);
+        kernels->fast[FORMAT_Q2_K] = narrow;
+    }
 #endif
     if (tier >= CPU_AVX512) {
         cpu_install_rowwise_avx512(kernels);
