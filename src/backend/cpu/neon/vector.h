@@ -16,6 +16,8 @@ typedef int16_t vec_shorts __attribute__((vector_size(16)));
 typedef int8_t vec_bytes __attribute__((vector_size(16)));
 
 #define VEC_HOLD(vector) __asm__("" : "+w"(vector))
+#define VEC_ACCUMULATE(sum, a, b)                                                                  \
+    __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b))
 
 CPU_INLINE vec_float vec_splat(float value)
 {
