@@ -38,33 +38,39 @@ def run_watched(*words: object) -> Measured:
         return Measured(outcome, max(map(int, watcher.communicate()[0].split()), default=0) * MIB)
 
 
-def report(name: str, speed: Speed, prompt: int, measured: Measured) -> None:
+def report(name: str, speed: Speed, prompt: int, runs: Sequence[Measured]) -> None:
     """Print one row."""
+    card = max(measured.card_bytes for measured in runs)
+    host = max(measured.outcome.peak_bytes for measured in runs)
     print(
         f"{name:34} {speed.decode:8.1f} {prompt / speed.prefill:8.2f} "
-        f"{measured.card_bytes // MIB:9} {measured.outcome.peak_bytes // MIB:9}",
+        f"{card // MIB:9} {host // MIB:9}",
         flush=True,
     )
 
 
 def time_weir(args: argparse.Namespace, name: str, flags: Sequence[object]) -> None:
-    """Print Weir's row."""
-    sizes = ["-p", args.prompt, "-n", args.decode, "--repeat", args.repeat]
-    measured = run_watched(args.weir, "bench", args.model, *sizes, *flags, "--json")
-    report(f"Weir, {name}", weir_speed(json.loads(measured.outcome.output)), args.prompt, measured)
+    """Print Weir's row. A prompt moves experts off the card, so decode has a run of its own."""
+    bench = [args.weir, "bench", args.model, "--context", args.prompt, "--repeat", args.repeat]
+    runs = [
+        run_watched(*bench, "-p", prompt, "-n", decode, *flags, "--json")
+        for prompt, decode in ((args.prompt, 0), (0, args.decode))
+    ]
+    prefill, decode = (weir_speed(json.loads(measured.outcome.output)) for measured in runs)
+    report(f"Weir, {name}", Speed(prefill.prefill, decode.decode), args.prompt, runs)
 
 
 def time_llama(args: argparse.Namespace, name: str, flags: Sequence[object]) -> None:
-    """Print llama.cpp's row, at the better of two batch sizes."""
-    sizes = ["-p", args.prompt, "-n", args.decode, "-r", args.repeat, "-t", ALL_THREADS]
-    tuned = ["-ngl", 999, "-fa", "on", "-b", 4096, "-ub", "2048,4096", "-o", "json"]
+    """Print llama.cpp's row, with the best of the settings that `flags` lists."""
+    sizes = ["-p", args.prompt, "-n", args.decode, "-r", args.repeat]
+    tuned = ["-ngl", 999, "-fa", "on", "-b", 4096, "-o", "json"]
     measured = run_watched(args.llama_bench, "-m", args.model, *sizes, *tuned, *flags)
     rows = json.loads(measured.outcome.output)
     best = (
         max(statistics.median(row["samples_ts"]) for row in rows if row[kind])
         for kind in ("n_prompt", "n_gen")
     )
-    report(f"llama.cpp, {name}", Speed(*best), args.prompt, measured)
+    report(f"llama.cpp, {name}", Speed(*best), args.prompt, [measured])
 
 
 def compare_logits(args: argparse.Namespace, placements: Sequence[Sequence[object]]) -> None:
@@ -108,10 +114,12 @@ def main() -> None:
     print(f"{'':34} {'tokens/s':>8} {'prompt s':>8} {'card MiB':>9} {'RAM MiB':>9}")
     time_weir(args, "all on the card", whole)
     if args.llama_bench:
-        time_llama(args, "all on the card", [])
+        time_llama(args, "all on the card", ["-ub", "2048,4096"])
     time_weir(args, f"{args.device_memory} and {args.memory}", capped)
     if args.llama_bench:
-        time_llama(args, f"--n-cpu-moe {on_cpu}", ["-ncmoe", on_cpu, "--load-mode", "none"])
+        threads = f"{max(1, ALL_THREADS // 2)},{ALL_THREADS}"
+        flags = ["-ncmoe", on_cpu, "--load-mode", "none", "-ub", 4096, "-t", threads]
+        time_llama(args, f"--n-cpu-moe {on_cpu}", flags)
     if not args.no_check:
         compare_logits(args, [whole, capped])
 
