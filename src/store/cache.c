@@ -26,6 +26,7 @@ struct store_cache {
     cache_slot **slot_of;   /* [id] */
     slot_pool **pool_of;    /* [layer] */
     size_t bytes_made, allowance;
+    size_t first_awaited; /* during a sweep, the next layer's first id; else SIZE_MAX */
     slot_pool buffers;
     size_t n_pools;
     slot_pool pools[]; /* [layer], at most */
@@ -124,17 +125,27 @@ static float slot_score(const store_cache *cache, const cache_slot *slot)
                                                              : cache->scores[slot->expert];
 }
 
-static cache_slot *coldest_idle(const store_cache *cache, const slot_pool *pool)
+/* Passes over the experts from `first_spared` on, unless a device has them too. */
+static cache_slot *coldest_before(const store_cache *cache, const slot_pool *pool,
+                                  size_t first_spared)
 {
     cache_slot *coldest = NULL;
     float least = INFINITY;
     for (cache_slot *slot = pool->slots; slot < pool->slots + pool->quota; slot++) {
-        if (slot->host && !slot->held && !slot->reading && slot_score(cache, slot) < least) {
-            least = slot_score(cache, slot);
+        if (!slot->host || slot->held || slot->reading)
+            continue;
+        const float score = slot_score(cache, slot);
+        if (score < least && (score < 0 || (size_t)slot->expert < first_spared)) {
+            least = score;
             coldest = slot;
         }
     }
     return coldest;
+}
+
+static cache_slot *coldest_idle(const store_cache *cache, const slot_pool *pool)
+{
+    return coldest_before(cache, pool, SIZE_MAX);
 }
 
 bool cache_give_way(store_cache *cache)
@@ -213,7 +224,7 @@ weir_status cache_open(store_cache **out, const cache_options *options, weir_err
         mem_alloc(options->budget, 1, sizeof *cache + options->layers->count * sizeof(slot_pool));
     if (cache) {
         cache->options = *options;
-        cache->allowance = SIZE_MAX;
+        cache->allowance = cache->first_awaited = SIZE_MAX;
         for (size_t age = 0; age < AGE_STEP; age++)
             cache->use_at[age] = heat_of_use(age);
         for (size_t steps = 0; steps < AGE_STEPS; steps++)
@@ -305,7 +316,12 @@ void cache_count(store_cache *cache, size_t layer, const size_t *starts,
 {
     const store_layers *layers = cache->options.layers;
     const expert_heat left = heat_decay(n_rows);
-    for (size_t expert = 0; expert < layers->at[layer].n_experts; expert++) {
+    /* With a choice for every expert, the later layers will want most of what they have cached. */
+    const size_t n_experts = layers->at[layer].n_experts;
+    cache->first_awaited = n_rows > 1 && starts[n_experts] >= n_experts
+                               ? store_expert_id(layers, layer + 1, 0)
+                               : SIZE_MAX;
+    for (size_t expert = 0; expert < n_experts; expert++) {
         const size_t id = store_expert_id(layers, layer, expert);
         float *shares = cache->heat[id].shares;
         for (size_t i = 0; i < HEAT_SCALES; i++) /* denormals are slow, and rank nothing */
@@ -365,7 +381,8 @@ static cache_slot *choose_slot(store_cache *cache, size_t id, cache_claim_kind k
         return coldest_idle(cache, pool);
     if (kind == CLAIM_SPARE)
         return NULL;
-    cache_slot *coldest = kind == CLAIM_BUFFER ? NULL : coldest_idle(cache, pool);
+    cache_slot *coldest =
+        kind == CLAIM_BUFFER ? NULL : coldest_before(cache, pool, cache->first_awaited);
     if (coldest && slot_score(cache, coldest) < cache->scores[id])
         return coldest;
     cache_slot *borrowed =

@@ -117,6 +117,30 @@ TEST(memory_is_given_back_under_pressure_and_taken_again)
     }
 }
 
+/* Each prompt wants every expert, so it hits once for each slot unless it evicts one too soon. */
+TEST(a_prompt_spares_the_layers_ahead_of_it)
+{
+    enum { LONG = 300, N_PROMPTS = 6 };
+    weir_error why;
+    const weir_options options = caching(200);
+    weir_sequence *sequence =
+        open_sequence(MODEL("mixtral"), &options, &(engine_seams){.guessing = GUESS_NEVER});
+    float *found = testing_alloc(LONG * VOCABULARY, sizeof *found);
+    uint64_t hits[N_PROMPTS];
+    for (size_t i = 0; i < N_PROMPTS; i++) {
+        int32_t *tokens = random_tokens(LONG, i + 1);
+        const uint64_t before = info_of(sequence).expert_hits;
+        weir_sequence_rewind(sequence, 0);
+        REQUIRE_OK(evaluate_split(sequence, tokens, LONG, LONG, found, &why), why);
+        hits[i] = info_of(sequence).expert_hits - before;
+        REQUIRE(i == 0 || (hits[i] > 0 && hits[i] == hits[1]));
+        free(tokens);
+    }
+    REQUIRE(info_of(sequence).streams_experts);
+    close_sequence_and_model(sequence);
+    free(found);
+}
+
 TEST(a_long_prompt_is_one_sweep_of_the_disk)
 {
     enum { LONG = 2000 };
@@ -270,6 +294,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(every_cache_size_policy_and_read_path),
         cmocka_unit_test(guesses_are_read_while_the_disk_is_idle),
         cmocka_unit_test(memory_is_given_back_under_pressure_and_taken_again),
+        cmocka_unit_test(a_prompt_spares_the_layers_ahead_of_it),
         cmocka_unit_test(a_long_prompt_is_one_sweep_of_the_disk),
         cmocka_unit_test(a_pass_can_be_cancelled_within_any_layer),
         cmocka_unit_test(a_file_that_changes_fails_the_request_by_name),
