@@ -65,7 +65,8 @@ static void want_expert(expert_store *store, size_t id)
         return;
     }
     round->n_needed++;
-    store->counts.hits += resident || (slot && !slot->held); /* only a guess holds one now */
+    /* Only a guess holds a slot now, and a dropped one may still be reading. */
+    store->counts.hits += resident || (slot && !slot->held && !slot->reading);
     if (slot)
         cache_hold(store->cache, slot, true);
     if (resident || (slot && !slot->reading))
