@@ -210,7 +210,9 @@ static inline int64_t to_fixed(float value)
 {
     const float unit = (float)((int64_t)1 << NUMERICS_FRACTION_BITS);
 #if defined __AVX512DQ__ || defined __aarch64__
-    return (int64_t)rintf(value * unit);
+    /* gcc would not vectorise rintf. From 2^23 on, a float is whole already. */
+    const float scaled = value * unit, shift = copysignf(0x1p23f, scaled);
+    return (int64_t)(fabsf(scaled) < 0x1p23f ? scaled + shift - shift : scaled);
 #else /* with no vector conversion to int64, the whole and fractional parts go apart */
     const int32_t whole = (int32_t)value;
     const double shifted = (double)(value - (float)whole) * unit + 0x1.8p52;
