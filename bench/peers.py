@@ -28,7 +28,9 @@ class Search(NamedTuple):
 
 SHORT_SEARCHES = {
     LLAMA: Search([""], "-fa", "flash_attn", {1: "on", 0: "off"}),
-    IK: Search(["-rtr 1", "-rtr 0"], "-fa", "flash_attn", {1: "1", 0: "0"}),
+    IK: Search(
+        ["-rtr 1 -muge 1 -mqkv 1", "-rtr 1", "-rtr 0"], "-fa", "flash_attn", {1: "1", 0: "0"}
+    ),
 }
 LONG_SEARCH = Search(
     ["-fa 1 -rtr 1", "-fa 1 -rtr 0"], "-ub", "n_ubatch", {512: "512", 2048: "2048"}
