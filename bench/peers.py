@@ -29,7 +29,7 @@ class Search(NamedTuple):
 SHORT_SEARCHES = {
     LLAMA: Search([""], "-fa", "flash_attn", {1: "on", 0: "off"}),
     IK: Search(
-        ["-rtr 1 -muge 1 -mqkv 1", "-rtr 1", "-rtr 0"], "-fa", "flash_attn", {1: "1", 0: "0"}
+        ["-rtr 1", "-rtr 0", "-rtr 1 -muge 1 -mqkv 1"], "-fa", "flash_attn", {1: "1", 0: "0"}
     ),
 }
 LONG_SEARCH = Search(
