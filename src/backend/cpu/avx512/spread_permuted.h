@@ -65,15 +65,16 @@ CPU_INLINE void permute_entries(const packed_grid *grid, grid_indices indices, v
     for (int plane = 0; plane < 2; plane++) {
         const __m512i *parts = (const __m512i *)grid->planes[plane];
         __m512i found[PACKED_MOST_ENTRIES / PERMUTE_ENTRIES / 2];
-        const int n_levels = indices.n_bits - 7;
+        const int n_levels = indices.n_bits - 7, n_found = 1 << n_levels;
         CPU_UNROLL
-        for (int i = 0; i < 1 << n_levels; i++)
+        for (int i = 0; i < n_found; i++)
             found[i] = _mm512_mask_permutexvar_epi8(_mm512_permutexvar_epi8(low, parts[2 * i]),
                                                     bits[0], low, parts[2 * i + 1]);
         CPU_UNROLL
         for (int level = 1; level <= n_levels; level++) {
+            const int n_left = n_found >> level;
             CPU_UNROLL
-            for (int i = 0; i < 1 << (n_levels - level); i++)
+            for (int i = 0; i < n_left; i++)
                 found[i] = _mm512_mask_blend_epi8(bits[level], found[2 * i], found[2 * i + 1]);
         }
         planes[plane] = (vec_bits)found[0];
