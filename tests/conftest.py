@@ -2,17 +2,22 @@
 
 import json
 import os
+import signal
 import subprocess
 import uuid
 from pathlib import Path
 
 import pytest
+from served_models import TRAINED, is_served
 
 ROOT = Path(__file__).resolve().parent.parent
 
 # `auto` would take a card. scripts/test-device.sh is what tests one.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("WEIR_TEST_DEVICE", None)
+
+# A background job ignores SIGINT, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -86,8 +91,15 @@ def reference_data():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("real_models") and os.environ.get("WEIR_TEST_REAL_MODELS") != "1":
+    if not (marker := item.get_closest_marker("real_models")):
+        return
+    if os.environ.get("WEIR_TEST_REAL_MODELS") != "1":
         pytest.skip("downloads trained models; set WEIR_TEST_REAL_MODELS=1")
+    in_parameters = [name for name in TRAINED if name.split("/")[1].lower() in item.name.lower()]
+    assert marker.args or in_parameters, "the marker must name the model"
+    for name in marker.args or in_parameters:
+        if not is_served(name):
+            pytest.skip(f"the hub does not serve {name}")
 
 
 def pytest_unconfigure(config):

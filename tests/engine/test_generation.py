@@ -158,7 +158,7 @@ def test_the_library_exports_only_its_own_names(build):
     assert [name for name in names if not name.startswith(("weir_", "_"))] == []
 
 
-@pytest.mark.real_models
+@pytest.mark.real_models(SMOL)
 def test_a_trained_model_answers(build, weir):
     assert "Paris" in weir("run", SMOL, "What is the capital of France?").stdout
     folder = weir("pull", SMOL).stdout.strip()

@@ -169,7 +169,7 @@ def test_where_the_cache_is(pull, files, tmp_path, variables, expected):
     assert snapshot.parents[2] == tmp_path / expected
 
 
-@pytest.mark.real_models
+@pytest.mark.real_models("HuggingFaceTB/SmolLM2-135M-Instruct")
 def test_real_tokenizer(tokenize, cache):
     assert tokenize("HuggingFaceTB/SmolLM2-135M-Instruct") == [19556]
     assert not list(cache.rglob("*.safetensors"))

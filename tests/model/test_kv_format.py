@@ -55,7 +55,7 @@ def test_what_cannot_apply_is_refused(weir):
     assert "f16" in weir("plan", MODELS / "qwen3", "--kv-format", "q4_0", status=2).stderr
 
 
-@pytest.mark.real_models
+@pytest.mark.real_models(SMOL)
 def test_what_q8_0_costs_a_trained_model(weir, weir_json, tmp_path):
     text = Path(__file__).parents[2] / "LICENSE"
     ids = json.dumps(json.loads(weir("tokenize", SMOL, "--file", text).stdout)[:600])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from model_files import SMOL, read_safetensors
 
-pytestmark = pytest.mark.real_models
+pytestmark = pytest.mark.real_models(SMOL)
 TRANSFORMERS_PERPLEXITY = 10.36645  # in float32, on the licence's first 2,000 tokens
 
 

@@ -90,7 +90,7 @@ def test_only_missing_experts_are_read(weir_json, large_model):
         assert wanted - in_flight <= result["disk_bytes_per_token"] <= 1.02 * wanted + in_flight
 
 
-@pytest.mark.real_models
+@pytest.mark.real_models(GRANITE_MOE)
 def test_a_trained_model_four_times_the_ceiling(measured, tmp_path):
     ceiling = 600  # of 2,546 MiB
     question = ["run", GRANITE_MOE, "What is the capital of France?", "-n", 24]
