@@ -6,7 +6,8 @@ the machine's limits, Weir and the peers in turn. A peer's first round on a mode
 settings and takes the best; later rounds and runs use those. Bytes and MACs come from the files.
 
 Results are saved after each round. A run replaces the tests that it makes and keeps the others, so
-partial runs add up. On several NUMA nodes, run it under `numactl --interleave=all`.
+partial runs add up. It needs 24 GiB of memory. On several NUMA nodes, run it under
+`numactl --interleave=all`.
 """
 
 import argparse
@@ -187,6 +188,16 @@ def load_results(args: argparse.Namespace) -> Results:
     return results
 
 
+def chosen_models(args: argparse.Namespace) -> list[Model]:
+    """List the models that match a pattern and take part in a chosen test."""
+    return [
+        model
+        for model in MODELS
+        if any(fnmatch.fnmatch(model.name, pattern) for pattern in args.models)
+        and set(model.tests) & set(args.tests)
+    ]
+
+
 def parse_arguments() -> argparse.Namespace:
     """Read the command line."""
     tests = "".join(f"\n  {name:6} {meaning}" for name, meaning in TESTS.items())
@@ -206,13 +217,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--chart", type=Path, help="the SVG to write (default: beside the results)")
     add("--report-only", action="store_true", help="measure nothing")
     add("--discard", action="store_true", help="delete each model after its tests")
-    add("--rounds", type=int, default=3)
+    add("--rounds", type=int, default=3, help="default: 3")
     add("--threads", type=int, default=count_cores(), help="default: the physical cores")
     add("--layers", type=int, help="for every model, in place of its own")
-    add("--prompt", type=int, default=512)
-    add("--long-prompt", type=int, default=16384)
-    add("--decode", type=int, default=64)
-    add("--weir", type=Path, default=BUILD / "weir")
+    add("--prompt", type=int, default=512, help="tokens (default: 512)")
+    add("--long-prompt", type=int, default=16384, help="tokens (default: 16384)")
+    add("--decode", type=int, default=64, help="tokens (default: 64)")
+    add("--weir", type=Path, default=BUILD / "weir", help="default: the one in build/")
     add("--limits", type=Path, help="bench_limits (default: made in build/)")
     args = parser.parse_args()
     args.results = args.results or args.folder / "results.json"
@@ -224,6 +235,8 @@ def parse_arguments() -> argparse.Namespace:
     for pattern in args.models:
         if not fnmatch.filter((model.name for model in MODELS), pattern):
             parser.error(f"no model matches '{pattern}'; --help lists them")
+    if not chosen_models(args):
+        parser.error("none of those models takes part in those tests; --help lists them")
     for program in (args.weir, args.limits, args.llama_bench, args.ik_llama_bench):
         if program and not program.is_file() and not args.report_only:
             parser.error(f"there is no program {program}")
@@ -237,10 +250,8 @@ def measure(args: argparse.Namespace, results: Results) -> None:
     if not args.limits and "speed" in args.tests:
         run("cmake", "--build", BUILD, "--target", "bench_limits")
         args.limits = BUILD / "bench_limits"
-    for model in MODELS:
-        chosen = any(fnmatch.fnmatch(model.name, pattern) for pattern in args.models)
-        if chosen and set(model.tests) & set(args.tests):
-            measure_model(args, model._replace(layers=args.layers or model.layers), results)
+    for model in chosen_models(args):
+        measure_model(args, model._replace(layers=args.layers or model.layers), results)
 
 
 def main() -> None:

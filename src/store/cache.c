@@ -6,7 +6,7 @@
 
 #define RUN_BYTES (32 * MIB) /* of slots that are made together */
 enum { MOST_IN_RUN = 64 };
-enum { HELD_SHARE = 8 }; /* guesses may take one in this many of a pool's slots */
+enum { HELD_SHARE = 8 }; /* guesses may take one in this many of the slots that they could */
 
 typedef struct {
     size_t slot_bytes, n_experts;
@@ -372,6 +372,16 @@ static cache_slot *free_read_buffer(store_cache *cache)
     return coldest_idle(cache, buffers);
 }
 
+/* The slots that a claim may take: during a sweep, not those of the layers ahead. */
+static size_t count_unspared(const store_cache *cache, const slot_pool *pool)
+{
+    size_t n_spared = 0;
+    for (const cache_slot *slot = pool->slots; slot < pool->slots + pool->quota; slot++)
+        n_spared += slot->host && !slot->held && slot_score(cache, slot) >= 0 &&
+                    (size_t)slot->expert >= cache->first_awaited;
+    return pool->n_made - n_spared;
+}
+
 static cache_slot *choose_slot(store_cache *cache, size_t id, cache_claim_kind kind)
 {
     slot_pool *pool = pool_for(cache, id);
@@ -386,7 +396,8 @@ static cache_slot *choose_slot(store_cache *cache, size_t id, cache_claim_kind k
     if (coldest && slot_score(cache, coldest) < cache->scores[id])
         return coldest;
     cache_slot *borrowed =
-        kind != CLAIM_NEEDED && pool->n_held < pool->n_made / HELD_SHARE ? coldest : NULL;
+        kind != CLAIM_NEEDED && pool->n_held < count_unspared(cache, pool) / HELD_SHARE ? coldest
+                                                                                        : NULL;
     cache_slot *slot = borrowed && kind == CLAIM_LIKELY ? NULL : free_read_buffer(cache);
     return slot ? slot : borrowed;
 }

@@ -41,8 +41,8 @@ size_t cache_make_ahead(store_cache *cache, thread_team *team, size_t bytes);
 
 /* ---- Heat ---- */
 
-/* Records a layer's choices for n_rows tokens, grouped as for experts_begin. If they are a
- * prompt's, claims spare the later layers' experts until the next call. */
+/* Records a layer's choices for n_rows tokens, grouped as for experts_begin. If several rows make
+ * as many as it has experts, claims spare the later layers' experts until the next call. */
 void cache_count(store_cache *cache, size_t layer, const size_t *starts,
                  const backend_choice *choices, size_t n_rows);
 

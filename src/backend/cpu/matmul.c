@@ -63,8 +63,9 @@ void cpu_op_matmul(backend *self, const op_matmul *op)
             job.n_tiles += cpu_count_tiles(&op->matrices[m]);
         }
         /* A router has too few tiles to give each thread some. */
-        job.band = cpu_inputs_in_band(&job.inputs, op->n_rows,
-                                      size_divide_up(2 * team_size(cpu->team), job.n_tiles));
+        job.band =
+            cpu_inputs_in_band(&job.inputs, op->n_rows,
+                               size_divide_up(2 * team_size(cpu->team), size_max(job.n_tiles, 1)));
         team_run(cpu->team, op->n_rows, prepare_rows, &job);
         team_run(cpu->team, size_divide_up(op->n_rows, job.band) * job.n_tiles, multiply_tiles,
                  &job);
