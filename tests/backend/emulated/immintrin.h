@@ -72,6 +72,19 @@ static __attribute__((noinline, unused)) __m512 emulated_dpbf16_ps(__m512 sum, _
 }
 
 #undef _mm256_dpbusd_avx_epi32
+/* SIMDe's shifts by 64, which is undefined. */
+static __attribute__((noinline, unused)) __m512i emulated_multishift(__m512i starts, __m512i words)
+{
+    typedef uint8_t bytes __attribute__((vector_size(64)));
+    bytes out = (bytes)starts;
+    for (int i = 0; i < 64; i++) {
+        const uint64_t word = (uint64_t)words[i / 8], start = out[i] % 64u;
+        out[i] = (uint8_t)(word >> start | word << (64 - start) % 64);
+    }
+    return (__m512i)out;
+}
+
+#undef _mm512_multishift_epi64_epi8
 #undef _mm512_madd_epi16
 #undef _mm512_shuffle_f32x4
 #undef _mm512_cvtepu16_epi32
@@ -85,6 +98,7 @@ static __attribute__((noinline, unused)) __m512 emulated_dpbf16_ps(__m512 sum, _
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4 /* and this one has none */
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
+#define _mm512_multishift_epi64_epi8 emulated_multishift
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_fmadd_ps emulated_fmadd_ps
 #define _mm512_fnmadd_ps(a, b, c) emulated_fmadd_ps(-(a), b, c)
