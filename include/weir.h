@@ -93,8 +93,9 @@ typedef bool (*weir_progress)(void *context, weir_stage stage, uint64_t done, ui
 typedef void (*weir_warning)(void *context, const char *message);
 
 #define WEIR_NO_LIMIT UINT64_MAX
+#define WEIR_DEFAULT_CACHE_BYTES (UINT64_C(10) << 30)
 
-/* Zero and NULL leave a choice to Weir, except in expert_cache_bytes. */
+/* Zero and NULL leave a choice to Weir, except in expert_cache_bytes, draft_tau and cache_bytes. */
 typedef struct {
     size_t size;
     uint64_t memory_bytes;       /* ceiling on the whole process's resident memory */
@@ -116,25 +117,31 @@ typedef struct {
     /* Up to 7 folders, on other disks, with copies of the weight files to read experts from too. */
     const char *const *mirrors;
     size_t n_mirrors;
-    const char
-        *cache_folder; /* where hot experts are remembered between runs; NULL keeps nothing */
+    /* Where hot experts and the state of prompts are kept between runs. NULL keeps nothing. */
+    const char *cache_folder;
     weir_warning warning;
     uint64_t device_memory_bytes; /* ceiling on what the model takes of the device's memory */
     const char *plugin_folder; /* holds libweir-cuda.so; by default, the folder of this library */
     /* "f16", or "q8_0", which nearly halves the keys and values of the context and changes the
      * logits. A model with latent attention refuses it. By default they follow the precision. */
     const char *kv_format;
+    /* How weir_generate guesses tokens ahead, which never changes a reply: "auto", "off", "mtp" for
+     * the model's own head, or "lookup" in the context. "off" also spares weir_evaluate the head. */
+    const char *draft;
+    int32_t draft_rows;   /* most in a pass that verifies guesses, up to 16 */
+    float draft_tau;      /* no guess follows a less confident one; negative leaves it to Weir */
+    uint64_t cache_bytes; /* most for the state of prompts in cache_folder; 0 keeps none */
 } weir_options;
 #define WEIR_OPTIONS_INIT                                                                          \
     {                                                                                              \
-        .size = sizeof(weir_options), .expert_cache_bytes = WEIR_NO_LIMIT                          \
+        .size = sizeof(weir_options), .expert_cache_bytes = WEIR_NO_LIMIT, .draft_tau = -1, .cache_bytes = WEIR_DEFAULT_CACHE_BYTES \
     }
 
 /* Opens a folder of safetensors files or a GGUF file, in place. `options` may be NULL. */
 WEIR_API weir_status weir_model_open(const char *path, const weir_options *options,
                                      weir_model **out, weir_error *error);
 
-/* Close a model's sequences, and free what its tokenizer returned, first. NULL is allowed. */
+/* Close a model's sequences and snapshots, and free what its tokenizer returned, first. NULL is allowed. */
 WEIR_API void weir_model_close(weir_model *model);
 
 /* The model's own tokenizer, which closes with the model. Fails if the files hold none that Weir
@@ -170,6 +177,8 @@ typedef struct {
     uint64_t device_resident_bytes; /* of resident_bytes */
     uint64_t device_expert_bytes;   /* held now; before loading, planned */
     uint64_t device_expert_hits;    /* of expert_hits */
+    int32_t draft_rows;             /* 0 if it does not speculate */
+    bool uses_mtp_head;             /* whose weights then count as resident and routed */
 } weir_model_info;
 #define WEIR_MODEL_INFO_INIT                                                                       \
     {                                                                                              \
@@ -268,9 +277,42 @@ WEIR_API weir_status weir_evaluate(weir_sequence *sequence, const int32_t *token
                                    size_t n_logits, weir_logits_sink sink, void *context,
                                    weir_error *error);
 
+/* ---- Snapshots ---- */
+
+/* weir_generate takes and restores its own. These calls are for users of weir_evaluate. */
+typedef struct weir_snapshot weir_snapshot;
+
+/* Keeps the state at the sequence's present length. It shares the sequence's keys and values, and
+ * what it holds beyond them counts against the ceiling. */
+WEIR_API weir_status weir_snapshot_take(weir_sequence *sequence, weir_snapshot **out,
+                                        weir_error *error);
+WEIR_API size_t weir_snapshot_length(const weir_snapshot *snapshot);
+
+/* Gives any sequence of the same model the snapshot's tokens and state. A `length` other than the
+ * snapshot's own is refused, and changes nothing. After another failure the sequence is empty. */
+WEIR_API weir_status weir_snapshot_restore(weir_sequence *sequence, const weir_snapshot *snapshot,
+                                           size_t length, weir_error *error);
+WEIR_API void weir_snapshot_close(weir_snapshot *snapshot); /* NULL is allowed */
+
+/* The state of prompts that a cache_folder holds for one model, with one set of options. */
+typedef struct {
+    const char *model; /* its path */
+    const char *folder;
+    uint64_t bytes, files, longest_tokens;
+    uint64_t last_used; /* seconds since 1970 */
+} weir_cache_entry;
+
+typedef void (*weir_cache_sink)(void *context, const weir_cache_entry *entry);
+
+/* Both are safe while other processes use the folder. */
+WEIR_API weir_status weir_cache_list(const char *cache_folder, weir_cache_sink sink, void *context,
+                                     weir_error *error);
+WEIR_API weir_status weir_cache_clear(const char *cache_folder, weir_error *error);
+
 /* ---- Generation ---- */
 
-/* Receives whole UTF-8 characters, and no part of a stop string. Return false to end the reply. */
+/* Receives whole UTF-8 characters, and no part of a stop string. Return false to end the reply.
+ * It may be called within a pass, and so must not evaluate with the same model. */
 typedef bool (*weir_text_sink)(void *context, const char *text, size_t length);
 
 /* A negative sampling value takes the model's own setting. */
@@ -308,7 +350,7 @@ typedef struct {
     weir_finish finish;
     const int32_t *tokens; /* generated, an end token included; valid until the sequence changes */
     size_t n_tokens;
-    size_t cached_tokens; /* of the prompt, already in the sequence */
+    size_t cached_tokens; /* of the prompt, which did not have to be computed */
     double prefill_seconds;
     /* These cover the passes after the prompt. */
     double decode_seconds;
@@ -316,14 +358,15 @@ typedef struct {
     uint64_t prefetched_bytes;
     double disk_seconds, disk_wait_seconds;
     uint64_t device_expert_hits;
+    uint64_t drafted, accepted; /* guesses; passes + accepted tokens follow the reply's first */
 } weir_reply;
 #define WEIR_REPLY_INIT                                                                            \
     {                                                                                              \
         .size = sizeof(weir_reply)                                                                 \
     }
 
-/* Continues `prompt`, the whole conversation so far, computing only what the sequence does not
- * hold yet. `generation` and `reply` may be NULL. */
+/* Continues `prompt`, the whole conversation so far, from the longest prefix that this sequence, an
+ * earlier one or the cache_folder holds. `generation` and `reply` may be NULL. */
 WEIR_API weir_status weir_generate(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt,
                                    const weir_generation *generation, weir_reply *reply,
                                    weir_error *error);

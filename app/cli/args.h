@@ -24,6 +24,7 @@ enum {
     GROUP_HUB = 1 << 11,
     GROUP_JSON = 1 << 12,
     GROUP_PLAN = 1 << 13,
+    GROUP_CACHE = 1 << 14,
 };
 
 typedef struct {
@@ -37,10 +38,10 @@ typedef struct {
     weir_generation generation; /* with a random seed, unless one was given */
     args_list stops, mirrors;
     file_path usual_cache_folder;
-    const char *draft, *revision;
+    const char *revision;
     const char *system, *think, *template_file;
     const char *ids_file, *text_file, *messages_file, *logits_file, *against;
-    bool json, raw, plain, render, inject_fault, no_probe, no_cache;
+    bool json, raw, plain, render, inject_fault, no_probe, no_cache, clear;
     int32_t split;
     float tolerance, hit_rate;
     int32_t bench_prompt, bench_decode, bench_depth, bench_repeat;

@@ -129,6 +129,7 @@ static weir_status benchmark(bench *b, weir_error *why)
     const size_t longest = (size_t)args->bench_depth +
                            size_max((size_t)args->bench_prompt, (size_t)args->bench_decode);
     weir_options options = args->load;
+    options.draft = "off"; /* it samples nothing */
     options.context = options.context ? options.context : (int32_t)longest;
     options.cache_folder = NULL; /* random tokens should neither use nor spoil the history */
     options.reserved_bytes = longest * sizeof *b->tokens;

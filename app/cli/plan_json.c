@@ -82,6 +82,8 @@ static void add_placement(json_object *out, const plan_report *report)
     add_count(out, "context", (uint64_t)info->context);
     add_count(out, "chunk", (uint64_t)info->chunk);
     json_object_object_add(out, "streams_experts", json_object_new_boolean(info->streams_experts));
+    add_count(out, "draft_rows", (uint64_t)info->draft_rows);
+    json_object_object_add(out, "uses_mtp_head", json_object_new_boolean(info->uses_mtp_head));
     add_count(out, "expert_cache_bytes", info->expert_cache_bytes);
     add_division(out, "empty_context", &report->forecast.empty);
     add_division(out, "full_context", &report->forecast.full);

@@ -32,6 +32,8 @@ static void print_contents(const plan_report *report)
         printf("%s%s %s", i ? ", " : "\n  formats: ", forecast->formats[i].name,
                size_format(forecast->formats[i].bytes).text);
     putchar('\n');
+    if (report->info.uses_mtp_head)
+        puts("  drafts with its MTP head");
     for (size_t i = 0; forecast->skipped[i].what; i++)
         printf("  skipped: %s (%" PRIu64 " tensor%s, %s)\n", forecast->skipped[i].what,
                forecast->skipped[i].tensors, forecast->skipped[i].tensors == 1 ? "" : "s",

@@ -71,8 +71,8 @@ static void print_json(const written_reply *written)
     json_object_object_add(out, "cached_tokens", json_object_new_uint64(reply->cached_tokens));
     json_object_object_add(out, "finish_reason", json_object_new_string(reasons[reply->finish]));
     json_object_object_add(out, "passes", json_object_new_uint64(reply->passes));
-    json_object_object_add(out, "drafted", json_object_new_int(0)); /* there is no drafter */
-    json_object_object_add(out, "accepted", json_object_new_int(0));
+    json_object_object_add(out, "drafted", json_object_new_uint64(reply->drafted));
+    json_object_object_add(out, "accepted", json_object_new_uint64(reply->accepted));
     speed_add_to_json(&written->speed, out);
     output_json(out);
 }

@@ -180,6 +180,7 @@ static weir_status score(scorer *s, weir_error *why)
         return status_no_memory(why, "the scores");
 
     weir_options options = args->load;
+    options.draft = "off"; /* it samples nothing */
     options.context = (int32_t)s->window;
     options.reserved_bytes =
         n_other_rows * s->vocabulary * sizeof(float) + s->n_tokens * sizeof(double);

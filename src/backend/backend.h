@@ -400,6 +400,12 @@ static inline weir_status backend_finish(backend *self, weir_error *why)
     return self->ops->wait(self, self->ops->record(self), why);
 }
 
+/* Queues a copy between two places that do not overlap. */
+static inline void backend_copy(backend *self, backend_ref to, backend_ref from, size_t bytes)
+{
+    self->ops->gather(self, &(op_gather){to, from, {0}, 1, bytes, bytes});
+}
+
 /* Names the ceiling that a failed allocation met, unless it failed because the device is lost. */
 static inline weir_status backend_no_memory(backend *self, weir_error *why, const char *what)
 {

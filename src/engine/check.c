@@ -11,6 +11,8 @@ typedef enum {
     FEED_GENERATION, /* a prefix that wants only its last logits, then token by token */
     FEED_SPLIT,      /* the same, with all the logits */
     FEED_ODD_CHUNKS,
+    FEED_DRAFTS,   /* a prefix, then drafts of every shape, right and wrong */
+    FEED_RESTORED, /* the tokens after a prefix, from a snapshot that a longer pass took */
 } feed;
 
 typedef struct {
@@ -54,6 +56,83 @@ static size_t next_count(const checker *c, feed how, size_t call)
     return how == FEED_WHOLE ? c->request.n_tokens : call == 0 ? c->request.split : 1;
 }
 
+static weir_status feed_chunks(checker *c, weir_sequence *sequence, feed how, size_t end,
+                               weir_error *why)
+{
+    const weir_model *model = sequence->model;
+    for (size_t call = 0; c->first < end; call++) {
+        const size_t count = size_min(next_count(c, how, call), end - c->first);
+        const bool faulty = c->request.inject_fault && how == FEED_GENERATION && call == 1;
+        const engine_evaluation work = {
+            c->request.tokens + c->first, count, how == FEED_GENERATION ? 1 : count, take_logits, c,
+            .row_flags = faulty ? ROW_MISPLACE : 0};
+        STATUS_TRY(engine_evaluate(sequence, &work, why));
+        if (count == 1 && model->progress) /* a lone token reports none of its own worth showing */
+            model->progress(model->progress_context, WEIR_STAGE_EVALUATE, c->first + 1,
+                            c->request.n_tokens);
+        c->first += count;
+    }
+    return WEIR_OK;
+}
+
+static int32_t judge_by_prompt(void *context, const float *logits)
+{
+    checker *c = context;
+    take_logits(c, 0, logits);
+    return ++c->first < c->request.n_tokens ? c->request.tokens[c->first] : -1;
+}
+
+/* The chain goes wrong at another depth in each round, or nowhere. In every other run of rounds a
+ * leaf has the right token there. */
+static token_draft make_draft(const checker *c, size_t most_rows, size_t round)
+{
+    const int32_t *tokens = c->request.tokens + c->first;
+    const size_t wrong = 1 + round % most_rows;
+    const bool has_leaf = round / most_rows % 2 && most_rows > 2;
+    token_draft draft = {.n_rows = size_min(most_rows - has_leaf, c->request.n_tokens - c->first)};
+    for (size_t i = 0; i < draft.n_rows; i++) {
+        draft.tokens[i] = (tokens[i] + (i == wrong)) % (int32_t)c->vocabulary;
+        draft.parents[i] = (int32_t)i - 1;
+    }
+    if (has_leaf && wrong < draft.n_rows) {
+        draft.tokens[draft.n_rows] = tokens[wrong];
+        draft.parents[draft.n_rows++] = (int32_t)wrong - 1;
+    }
+    return draft;
+}
+
+static weir_status feed_drafts(checker *c, weir_sequence *sequence, weir_error *why)
+{
+    const model_decoder *decoder = sequence->model->decoder;
+    const size_t most_rows = size_min(decoder->draft_rows, decoder->plan.chunk);
+    uint64_t n_accepted = 0;
+    if (most_rows == 0) {
+        c->arm.skipped = "drafting is off, or the ceiling has no room for it";
+        return WEIR_OK;
+    }
+    STATUS_TRY(feed_chunks(c, sequence, FEED_SPLIT, c->request.split, why));
+    for (size_t round = 0; c->first < c->request.n_tokens; round++) {
+        const token_draft draft = make_draft(c, most_rows, round);
+        STATUS_TRY(engine_verify(sequence, &draft, judge_by_prompt, c, &n_accepted, why));
+    }
+    return WEIR_OK;
+}
+
+static weir_status feed_restored(checker *c, weir_sequence *sequence, weir_error *why)
+{
+    const weir_check_request *request = &c->request;
+    const engine_evaluation work = {request->tokens, request->n_tokens, .marks = &request->split,
+                                    .n_marks = 1};
+    STATUS_TRY(engine_evaluate(sequence, &work, why));
+    weir_sequence_rewind(sequence, 0);
+    prefixes_adopt(sequence, request->tokens, request->n_tokens);
+    c->first = weir_sequence_length(sequence);
+    if (c->first > 0)
+        return feed_chunks(c, sequence, FEED_ODD_CHUNKS, request->n_tokens, why);
+    c->arm.skipped = "the ceiling has no room for a snapshot";
+    return WEIR_OK;
+}
+
 static weir_status run_arm(checker *c, weir_model *model, const char *name, feed how,
                            weir_error *why)
 {
@@ -62,19 +141,9 @@ static weir_status run_arm(checker *c, weir_model *model, const char *name, feed
     c->arm = (weir_check_arm){.name = name};
     c->recording = how == FEED_WHOLE;
     c->first = 0;
-    weir_status status = WEIR_OK;
-    for (size_t call = 0; c->first < c->request.n_tokens && status == WEIR_OK; call++) {
-        const size_t count = size_min(next_count(c, how, call), c->request.n_tokens - c->first);
-        const bool faulty = c->request.inject_fault && how == FEED_GENERATION && call == 1;
-        const engine_evaluation work = {
-            c->request.tokens + c->first, count, how == FEED_GENERATION ? 1 : count, take_logits, c,
-            faulty ? ROW_MISPLACE : 0};
-        status = engine_evaluate(sequence, &work, why);
-        if (count == 1 && model->progress) /* a lone token reports none of its own worth showing */
-            model->progress(model->progress_context, WEIR_STAGE_EVALUATE, c->first + 1,
-                            c->request.n_tokens);
-        c->first += count;
-    }
+    const weir_status status = how == FEED_DRAFTS     ? feed_drafts(c, sequence, why)
+                               : how == FEED_RESTORED ? feed_restored(c, sequence, why)
+                                                      : feed_chunks(c, sequence, how, c->request.n_tokens, why);
     weir_sequence_close(sequence);
     if (status == WEIR_OK)
         c->request.on_arm(c->request.context, &c->arm);
@@ -124,6 +193,10 @@ static weir_status run_feeds(checker *c, model_traits *traits, weir_error *why)
         status = run_arm(c, model, "token-by-token", FEED_GENERATION, why);
     if (status == WEIR_OK)
         status = run_arm(c, model, "odd-chunks", FEED_ODD_CHUNKS, why);
+    if (status == WEIR_OK)
+        status = run_arm(c, model, "speculation", FEED_DRAFTS, why);
+    if (status == WEIR_OK)
+        status = run_arm(c, model, "restore", FEED_RESTORED, why);
     weir_model_close(model);
     return status;
 }
@@ -174,6 +247,7 @@ static weir_status run_arms(checker *c, weir_error *why)
 {
     model_traits traits;
     STATUS_TRY(run_feeds(c, &traits, why));
+    c->options.draft = "off"; /* so the other arms also show that an MTP head changes nothing */
     const bool native =
         traits.on_device && c->options.precision && strcmp(c->options.precision, "native") == 0;
     STATUS_TRY(run_cpu_arms(c, &traits, native ? OWN_ROUNDING : NULL, why));

@@ -117,7 +117,7 @@ static size_t room_of(const weir_model *model)
 static size_t all_slots_bytes(const model_decoder *decoder)
 {
     size_t bytes = 0;
-    for (size_t i = decoder->n_host_layers; i < decoder->spec.n_layers; i++)
+    for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
         if (decoder->routed[i].n_experts)
             bytes += decoder->routed[i].n_experts * tier_slot_bytes(decoder->routed[i].experts);
     return bytes;

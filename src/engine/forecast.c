@@ -1,5 +1,6 @@
 /* What a model is and where its parts will live, from its headers and its plan. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/size.h"
 #include "base/system.h"
@@ -42,7 +43,7 @@ static void list_formats(const model_decoder *decoder, weir_forecast *out)
                      !is_plane); /* which follows its matrix, and counts as its format */
     }
     count_matrix(totals, &decoder->embedding, !tied);
-    for (size_t i = 0; i < decoder->spec.n_layers; i++) {
+    for (size_t i = 0; i < spec_layers_in_use(&decoder->spec); i++) {
         const store_layer *layer = &decoder->routed[i];
         for (size_t m = 0; layer->n_experts && m < EXPERT_MATRICES; m++)
             count_matrix(totals, &layer->experts->matrices[m], layer->n_experts);
@@ -59,7 +60,7 @@ static void list_skipped(const model_spec *spec, weir_forecast *out)
     _Static_assert(COUNT_OF(spec->skipped) < COUNT_OF(out->skipped), "the list needs its end");
     for (size_t i = 0, n = 0; i < COUNT_OF(spec->skipped); i++) {
         const skipped_part *part = &spec->skipped[i];
-        if (!part->n_tensors)
+        if (!part->n_tensors || (spec->uses_mtp && strcmp(part->what, SPEC_MTP_HEAD) == 0))
             continue;
         out->skipped[n].what = part->what;
         out->skipped[n].tensors = part->n_tensors;

@@ -12,7 +12,9 @@ typedef struct {
     text_stream stream;
     size_t n_prompt, n_tokens; /* in sequence->tokens */
     int32_t sampled;
+    bool ended, met_end; /* the reply; by an end token */
     bool strip_space;
+    double saving_seconds;
 
     int32_t think_open, think_close; /* -1 if the vocabulary has none */
     bool thinking;
@@ -64,12 +66,17 @@ static void show_token(generator *g, int32_t token)
     stream_push(&g->stream, bytes + skipped, length - skipped);
 }
 
+static sampler_request request_of(const generator *g)
+{
+    return (sampler_request){&g->settings, g->sequence->tokens, g->n_prompt, g->n_tokens};
+}
+
 static bool sample(void *context, size_t index, const float *logits)
 {
     (void)index;
     generator *g = context;
     token_sampler *sampler = &g->sequence->model->sampler;
-    const sampler_request request = {&g->settings, g->sequence->tokens, g->n_prompt, g->n_tokens};
+    const sampler_request request = request_of(g);
     const bool spent = g->thinking && g->settings.think_budget >= 0 &&
                        g->n_thought >= g->settings.think_budget &&
                        (size_t)g->think_close < sampler->vocabulary;
@@ -77,67 +84,120 @@ static bool sample(void *context, size_t index, const float *logits)
     return true;
 }
 
+/* How many more tokens the reply has room for. */
+static size_t tokens_left(const generator *g)
+{
+    const size_t context = g->sequence->model->decoder->plan.context;
+    const size_t most = g->settings.max_tokens < 0 ? SIZE_MAX : (size_t)g->settings.max_tokens;
+    return size_min(most - (g->n_tokens - g->n_prompt), context - size_min(context, g->n_tokens));
+}
+
+/* Adds the sampled token to the reply, and decides whether that ends it. */
+static void take_token(generator *g)
+{
+    g->ended = g->sampled < 0 || g->settings.max_tokens == 0;
+    if (g->ended)
+        return;
+    g->sequence->tokens[g->n_tokens++] = g->sampled;
+    g->ended = g->met_end = !g->settings.ignore_eos && is_end(g, g->sampled);
+    if (g->ended)
+        return;
+    follow_thinking(g, g->sampled);
+    show_token(g, g->sampled);
+    g->ended = g->stream.stopped || g->stream.cancelled || tokens_left(g) == 0;
+}
+
+/* Each position gets the token that a plain pass would draw there, so a draft changes nothing. */
+static int32_t judge(void *context, const float *logits)
+{
+    generator *g = context;
+    sample(g, 0, logits);
+    take_token(g);
+    return g->ended ? -1 : g->sampled;
+}
+
 /* Evaluates the tokens that the state lacks, and samples the next. */
-static weir_status advance(generator *g, weir_error *why)
+static weir_status advance(generator *g, const size_t *marks, size_t n_marks, weir_error *why)
 {
     weir_sequence *sequence = g->sequence;
     const size_t held = sequence->state->length;
-    const engine_evaluation work = {sequence->tokens + held, g->n_tokens - held, 1, sample, g, 0};
-    STATUS_TRY(engine_evaluate(sequence, &work, why));
+    const engine_evaluation work = {
+        sequence->tokens + held, g->n_tokens - held, 1, sample, g, 0, marks, n_marks};
+    return engine_evaluate(sequence, &work, why);
+}
+
+/* One pass, and the tokens that it gives. */
+static weir_status step(generator *g, weir_reply *reply, weir_error *why)
+{
+    weir_sequence *sequence = g->sequence;
+    const size_t before = g->n_tokens, exact = sequence->model->exact_positions;
+    const size_t most_depth =
+        size_min(tokens_left(g) - 1, exact ? exact - size_min(exact, before) : SIZE_MAX);
+    const sampler_request request = request_of(g);
+    token_draft draft;
+    STATUS_TRY(drafting_propose(sequence, &request, most_depth, &draft, why));
+    const double start = clock_seconds();
+    if (draft.n_rows > 1) {
+        const weir_status status = engine_verify(sequence, &draft, judge, g, &reply->accepted, why);
+        /* These may be the fault of a row that a plain pass would never run. */
+        if (status == WEIR_NUMERIC || status == WEIR_NO_MEMORY)
+            draft.n_rows = 1;
+        else
+            STATUS_TRY(status);
+        reply->drafted += draft.n_rows - 1;
+    }
+    if (draft.n_rows == 1) {
+        STATUS_TRY(advance(g, NULL, 0, why));
+        take_token(g);
+    }
+    if (g->n_tokens > before)
+        drafting_learn(&sequence->model->drafting, &draft, sequence->tokens + before,
+                       g->n_tokens - before, clock_seconds() - start);
+    return WEIR_OK;
+}
+
+static weir_status write_reply(generator *g, weir_reply *reply, weir_error *why)
+{
+    const weir_model *model = g->sequence->model;
+    take_token(g);
+    /* Now, since the reply may take long and the process may not see its end. */
+    const double start = clock_seconds();
+    prefixes_save(g->sequence, !state_forgets(model->decoder));
+    g->saving_seconds = clock_seconds() - start;
+    while (!g->ended)
+        STATUS_TRY(step(g, reply, why));
     if (g->sampled < 0)
         return status_fail(why, WEIR_NUMERIC,
                            "%s: the logits are not finite; the weights are probably damaged, so "
                            "download them again",
-                           sequence->model->source->path);
-    return WEIR_OK;
+                           model->source->path);
+    reply->finish = g->met_end ? WEIR_FINISH_STOP : WEIR_FINISH_LENGTH;
+    const bool met_context = !g->met_end && !g->stream.stopped && !g->stream.cancelled &&
+                             g->n_tokens - g->n_prompt != (size_t)g->settings.max_tokens;
+    /* The context may have been planned to end where the model is exact. */
+    return met_context && model->context_is_planned ? engine_check_exact(model, g->n_tokens + 1, why)
+                                                    : WEIR_OK;
 }
 
-static weir_status write_reply(generator *g, weir_finish *finish, weir_error *why)
+static weir_status read_prompt(generator *g, const int32_t *prompt, weir_reply *reply,
+                               weir_error *why)
 {
-    const weir_model *model = g->sequence->model;
-    const size_t context = model->decoder->plan.context;
-    const size_t most = g->settings.max_tokens < 0 ? SIZE_MAX : (size_t)g->settings.max_tokens;
-    *finish = WEIR_FINISH_LENGTH;
-    while (most > 0) {
-        g->sequence->tokens[g->n_tokens++] = g->sampled;
-        if (!g->settings.ignore_eos && is_end(g, g->sampled)) {
-            *finish = WEIR_FINISH_STOP;
-            break;
-        }
-        follow_thinking(g, g->sampled);
-        show_token(g, g->sampled);
-        if (g->stream.stopped || g->stream.cancelled || g->n_tokens - g->n_prompt == most)
-            break;
-        if (g->n_tokens >=
-            context) /* which may have been planned to end where the model is exact */
-            return model->context_is_planned ? engine_check_exact(model, g->n_tokens + 1, why)
-                                             : WEIR_OK;
-        STATUS_TRY(advance(g, why));
-    }
-    return WEIR_OK;
+    size_t marks[PREFIXES_MAX_MARKS];
+    const size_t n_shared = prefixes_adopt(g->sequence, prompt, g->n_prompt);
+    reply->cached_tokens = g->sequence->state->length;
+    return advance(g, marks, prefixes_choose_marks(g->sequence, g->n_prompt, n_shared, marks), why);
 }
 
-/* Keeps what the sequence has in common with the prompt, short of its last token, whose logits
- * are needed. Returns how many tokens that is. */
-static size_t adopt_prompt(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt)
-{
-    size_t common = 0;
-    while (common + 1 < n_prompt && common < sequence->state->length &&
-           sequence->tokens[common] == prompt[common])
-        common++;
-    memmove(sequence->tokens, prompt, n_prompt * sizeof *prompt);
-    return weir_sequence_rewind(sequence, common);
-}
-
-static weir_status run(generator *g, weir_reply *reply, weir_error *why)
+static weir_status run(generator *g, const int32_t *prompt, weir_reply *reply, weir_error *why)
 {
     weir_model_info before = WEIR_MODEL_INFO_INIT, after = WEIR_MODEL_INFO_INIT;
     const double start = clock_seconds();
-    weir_status status = advance(g, why);
+    weir_status status = read_prompt(g, prompt, reply, why);
     const double prefilled = clock_seconds();
     weir_model_describe(g->sequence->model, &before);
+    reply->finish = WEIR_FINISH_LENGTH;
     if (status == WEIR_OK)
-        status = write_reply(g, &reply->finish, why);
+        status = write_reply(g, reply, why);
     weir_model_describe(g->sequence->model, &after);
     if (!stream_finish(&g->stream) && status == WEIR_OK)
         status = status_no_memory(why, "the reply");
@@ -149,7 +209,7 @@ static weir_status run(generator *g, weir_reply *reply, weir_error *why)
     reply->tokens = g->sequence->tokens + g->n_prompt;
     reply->n_tokens = g->n_tokens - g->n_prompt;
     reply->prefill_seconds = prefilled - start;
-    reply->decode_seconds = clock_seconds() - prefilled;
+    reply->decode_seconds = clock_seconds() - prefilled - g->saving_seconds;
     reply->passes = after.passes - before.passes;
     reply->expert_lookups = after.expert_lookups - before.expert_lookups;
     reply->expert_hits = after.expert_hits - before.expert_hits;
@@ -158,7 +218,11 @@ static weir_status run(generator *g, weir_reply *reply, weir_error *why)
     reply->prefetched_bytes = after.prefetched_bytes - before.prefetched_bytes;
     reply->disk_seconds = after.disk_seconds - before.disk_seconds;
     reply->disk_wait_seconds = after.disk_wait_seconds - before.disk_wait_seconds;
-    return status == WEIR_CANCELLED ? WEIR_OK : status;
+    if (status != WEIR_OK && status != WEIR_CANCELLED)
+        return status;
+    prefixes_save(g->sequence, true);
+    prefixes_remember(g->sequence, true);
+    return WEIR_OK;
 }
 
 weir_status weir_generate(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt,
@@ -186,8 +250,7 @@ weir_status weir_generate(weir_sequence *sequence, const int32_t *prompt, size_t
     start_text(&g, prompt);
 
     weir_reply result = WEIR_REPLY_INIT;
-    result.cached_tokens = adopt_prompt(sequence, prompt, n_prompt);
-    const weir_status status = run(&g, &result, error);
+    const weir_status status = run(&g, prompt, &result, error);
     if (reply)
         engine_copy_sized(reply, &result);
     return status;

@@ -2,17 +2,12 @@
 
 #include <string.h>
 
-#include "base/read_queue.h"
 #include "base/size.h"
 #include "base/system.h"
 #include "engine/device.h"
 #include "store/copies.h"
 
-/* For what the budget does not see: code not yet paged in, the heap's slack, a request's JSON. */
-#define UNSEEN_BYTES (4 * MIB)
-/* For rendering and tokenizing a prompt. */
-#define TEXT_BYTES (2 * MIB)
-enum { TEXT_BYTES_PER_TOKEN = 64, MAX_THREADS = 1024 };
+enum { MAX_THREADS = 1024 };
 
 void engine_copy_sized(void *to, const void *from)
 {
@@ -127,56 +122,12 @@ static weir_status open_host(weir_model *model, const weir_options *options,
     return WEIR_OK;
 }
 
-static size_t working_bytes(const void *context, size_t tokens, size_t chunk)
-{
-    const weir_model *model = context;
-    return decoder_working_bytes(model->decoder, SIDE_HOST, tokens, chunk) +
-           sampler_bytes(model->decoder->spec.vocabulary) + TEXT_BYTES +
-           tokens * TEXT_BYTES_PER_TOKEN;
-}
-
-/* What the process holds by now is measured, not estimated. The budget gets the rest. */
-static weir_status make_plan(weir_model *model, const weir_options *options,
-                             const engine_seams *seams, size_t earlier_peak, weir_error *why)
-{
-    const size_t n_threads = team_size(model->team);
-    const size_t resident = system_resident_bytes(), peak = system_peak_resident_bytes();
-    const size_t outside = resident + UNSEEN_BYTES + options->reserved_bytes +
-                           (n_threads + 1 + READ_QUEUE_THREADS) * SYSTEM_STACK_IN_USE;
-    /* A ceiling that the user chose may take nearly all that there is. */
-    const size_t available = system_available_bytes();
-    const size_t unclaimed = resident + available - size_min(model->ceiling, resident + available);
-    model->headroom = size_min(system_headroom(available), size_max(unclaimed, available / 32));
-    plan_input input = {
-        .ceiling = model->ceiling,
-        .taken = outside,
-        .peak = peak > earlier_peak ? peak : 0,
-        .trained_context = model->decoder->spec.trained_context,
-        .working_bytes = working_bytes,
-        .model = model,
-        .context = (size_t)options->context,
-        .chunk = (size_t)options->chunk,
-        .cache_limit = options->expert_cache_bytes,
-    };
-    if (model->exact_positions)
-        input.trained_context = size_min(input.trained_context, model->exact_positions);
-    STATUS_TRY(device_place(model, &seams->device, &input, why));
-    decoder_cost(model->decoder, &input);
-    model->costs = input;
-    STATUS_TRY(plan_make(&input, &model->decoder->plan, why));
-    if (seams->device.n_read_buffers)
-        model->decoder->plan.n_read_buffers = seams->device.n_read_buffers;
-    model->context_is_planned = options->context == 0;
-    model->budget.limit =
-        model->budget.used + model->ceiling - outside - model->device_facts.host_bytes;
-    return WEIR_OK;
-}
-
 static weir_status prepare(weir_model *model, const char *path, const weir_options *options,
                            const engine_seams *seams, bool will_load, weir_error *why)
 {
     const size_t earlier_peak = system_peak_resident_bytes();
     STATUS_TRY(check_options(options, why));
+    STATUS_TRY(drafting_check_options(options, why));
     STATUS_TRY(choose_tier(options->cpu_tier, &model->tier, why));
     STATUS_TRY(open_files(model, path, seams->files, why));
     if (!is_unset_or(options->resident_format, "stored"))
@@ -187,11 +138,11 @@ static weir_status prepare(weir_model *model, const char *path, const weir_optio
     STATUS_TRY(open_host(model, options, seams, why));
     STATUS_TRY(device_open(model, options, why));
     weir_error reason;
-    weir_status status = make_plan(model, options, seams, earlier_peak, &reason);
+    weir_status status = engine_plan(model, options, seams, earlier_peak, &reason);
     if (status == WEIR_OK && will_load)
         status = device_try(model, options, &reason);
     if (status != WEIR_OK && device_decline(model, options, &reason))
-        return make_plan(model, options, seams, earlier_peak, why);
+        return engine_plan(model, options, seams, earlier_peak, why);
     return status == WEIR_OK ? WEIR_OK : status_fail(why, status, "%s", reason.message);
 }
 
@@ -224,6 +175,10 @@ static weir_status load(weir_model *model, const weir_options *options, const en
     STATUS_TRY(decoder_load(model->decoder, &experts, &loader, why));
     engine_pass_on_warnings(model);
     STATUS_TRY(pass_open(&model->pass, model->decoder, model->decoder->plan.chunk, why));
+    if (model->decoder->draft_rows)
+        STATUS_TRY(pass_allow_drafts(model->pass, why));
+    drafting_init(model, &settings, seams->drafter);
+    STATUS_TRY(prefixes_open(model, &settings, why));
     return sampler_init(&model->sampler, &model->budget, model->decoder->spec.vocabulary,
                         model->text ? model->text->vocabulary : NULL,
                         &(cpu_options){.team = model->team, .tier = model->tier}, why);
@@ -290,6 +245,7 @@ void weir_model_close(weir_model *model)
         experts_stop(model->decoder->experts);
     engine_pass_on_warnings(model);
     sampler_free(&model->sampler);
+    prefixes_close(model);
     pass_close(model->pass);
     decoder_close(model->decoder);
     device_close(model);
@@ -349,6 +305,8 @@ void weir_model_describe(const weir_model *model, weir_model_info *info)
     all.minimum_memory_bytes = decoder->plan.least_ceiling;
     all.expert_cache_bytes = size_min(decoder->plan.cache_bytes, all.routed_bytes);
     all.passes = model->passes;
+    all.draft_rows = (int32_t)decoder->draft_rows;
+    all.uses_mtp_head = decoder->spec.uses_mtp;
     if (model->sides[SIDE_DEVICE]) {
         memcpy(all.device, model->device_facts.name, sizeof all.device);
         all.device_layers = (int32_t)(decoder->spec.n_layers - decoder->n_host_layers);

@@ -5,6 +5,8 @@
 #include "backend/plugin.h"
 #include "base/topology.h"
 #include "engine/defaults.h"
+#include "engine/drafting.h"
+#include "engine/prefixes.h"
 #include "engine/sampler.h"
 #include "engine/text.h"
 #include "model/pass.h"
@@ -36,6 +38,8 @@ struct weir_model {
     size_t device_context; /* the most that it has room for */
     model_pass *pass;
     token_sampler sampler;
+    model_drafting drafting;
+    model_prefixes prefixes;
     uint64_t passes;
 };
 
@@ -63,6 +67,7 @@ typedef struct {
     size_t (*available_bytes)(void);        /* in place of the system's */
     guess_policy guessing;
     device_seams device;
+    drafter *drafter; /* in place of the usual ones */
 } engine_seams;
 
 weir_status engine_open(const char *path, const weir_options *options, const engine_seams *seams,
@@ -71,6 +76,15 @@ weir_status engine_open(const char *path, const weir_options *options, const eng
 /* Opens a model as far as its plan, and reads no weights. Close *out, after a failure too. */
 weir_status engine_prepare(const char *path, const weir_options *options, const engine_seams *seams,
                            weir_model **out, weir_error *why);
+
+/* planning.c. Places the layers, divides the ceiling, and decides what drafting it has room for. */
+weir_status engine_plan(weir_model *model, const weir_options *options, const engine_seams *seams,
+                        size_t earlier_peak, weir_error *why);
+
+/* What the plan keeps for rendering and tokenizing a prompt. */
+size_t engine_text_bytes(size_t context);
+
+bool engine_drafts_by(const weir_options *options, const char *name);
 
 void engine_pass_on_warnings(weir_model *model);
 
@@ -86,11 +100,28 @@ typedef struct {
     size_t n_tokens, n_logits;
     weir_logits_sink sink;
     void *context;
-    unsigned row_flags; /* added to every row */
+    unsigned row_flags;  /* added to every row */
+    const size_t *marks; /* lengths of the sequence at which to keep a snapshot, if there is room */
+    size_t n_marks;      /* up to PREFIXES_MAX_MARKS */
 } engine_evaluation;
 
 weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work,
                             weir_error *why);
+
+/* As state_reserve, with snapshots giving way. */
+weir_status engine_reserve(weir_sequence *sequence, size_t length, weir_error *why);
+
+/* Takes the logits after the tokens so far, and returns the next token, or -1 if none is wanted. */
+typedef int32_t (*engine_judge)(void *context, const float *logits);
+
+/* Runs a draft in one pass, and commits row 0 and then each row that has the judge's token. Adds
+ * those to *n_accepted. After WEIR_NUMERIC or WEIR_NO_MEMORY the judge has not been asked. */
+weir_status engine_verify(weir_sequence *sequence, const token_draft *draft, engine_judge judge,
+                          void *context, uint64_t *n_accepted, weir_error *why);
+
+/* snapshots.c. On success the result owns `state`. */
+weir_status engine_wrap_snapshot(weir_snapshot **out, sequence_state *state, const int32_t *tokens,
+                                 weir_error *why);
 
 /* Public structs start with their size, so that a caller built against another release works:
  * this copies the part that both sides know, and leaves `to` its own size. `from` may be NULL. */

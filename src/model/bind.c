@@ -206,12 +206,60 @@ static void bind_ends(binder *b)
                 &decoder->head);
 }
 
+static void bind_layer(binder *b)
+{
+    model_decoder *decoder = b->decoder;
+    const layer_spec *layer = &decoder->spec.layers[b->layer];
+    layer_weights *weights = &decoder->layers[b->layer];
+    weights->first_item = decoder->n_items;
+    bind_vector(b, TENSOR_ATTENTION_NORM, decoder->spec.hidden, &weights->attention_norm);
+    if (layer->mixer == MIXER_DELTANET)
+        bind_deltanet(b, weights);
+    else if (layer->mixer == MIXER_LATENT)
+        bind_latent(b, layer, weights);
+    else
+        bind_attention(b, layer, weights);
+    bind_ffn(b, layer, weights);
+}
+
+/* Its layer is like the trunk's last, but neither recurs nor borrows another's indexer. */
+static void bind_mtp(binder *b)
+{
+    model_decoder *decoder = b->decoder;
+    const size_t hidden = decoder->spec.hidden;
+    layer_spec *layer = &decoder->spec.layers[b->layer];
+    *layer = layer[-1];
+    layer->mixer = layer->mixer == MIXER_DELTANET ? MIXER_ATTENTION : layer->mixer;
+    layer->index = layer->index == INDEX_SHARED ? INDEX_OWN : layer->index;
+    if (!binder_find(b, TENSOR_MTP_JOIN))
+        b->status = status_fail(b->why, WEIR_UNSUPPORTED, "%s: these files hold no MTP head",
+                                decoder->source->path);
+    bind_layer(b);
+    bind_vector(b, TENSOR_MTP_EMBEDDING_NORM, hidden, &decoder->mtp.embedding_norm);
+    bind_vector(b, TENSOR_MTP_HIDDEN_NORM, hidden, &decoder->mtp.hidden_norm);
+    bind_matrix(b, TENSOR_MTP_JOIN, hidden, 2 * hidden, false, &decoder->mtp.join);
+    bind_vector(b, TENSOR_MTP_FINAL_NORM, hidden, &decoder->mtp.final_norm);
+}
+
+/* The model runs without its head, so only a lack of memory fails the binding. */
+static weir_status try_mtp(binder b, weir_error *why)
+{
+    mtp_weights *mtp = &b.decoder->mtp;
+    b.why = &mtp->why;
+    bind_mtp(&b);
+    mtp->status = b.status;
+    mtp->end_item = b.decoder->n_items;
+    decoder_use_mtp(b.decoder, false);
+    return b.status == WEIR_NO_MEMORY ? status_fail(why, b.status, "%s", mtp->why.message)
+                                      : WEIR_OK;
+}
+
 weir_status decoder_bind(model_decoder *decoder, weir_error *why)
 {
     const model_spec *spec = &decoder->spec;
     binder b = {.decoder = decoder, .why = why};
-    decoder->layers = mem_alloc(decoder->budget, spec->n_layers, sizeof *decoder->layers);
-    decoder->routed = mem_alloc(decoder->budget, spec->n_layers, sizeof *decoder->routed);
+    decoder->layers = mem_alloc(decoder->budget, spec->n_layers + 1, sizeof *decoder->layers);
+    decoder->routed = mem_alloc(decoder->budget, spec->n_layers + 1, sizeof *decoder->routed);
     b.used = mem_alloc(decoder->budget, decoder->source->n_tensors, sizeof *b.used);
     if (!decoder->layers || !decoder->routed || !b.used) {
         mem_free(b.used);
@@ -219,21 +267,12 @@ weir_status decoder_bind(model_decoder *decoder, weir_error *why)
     }
     bind_ends(&b);
     bind_rope(&b);
-    for (; b.layer < spec->n_layers && b.status == WEIR_OK; b.layer++) {
-        const layer_spec *layer = &spec->layers[b.layer];
-        layer_weights *weights = &decoder->layers[b.layer];
-        weights->first_item = decoder->n_items;
-        bind_vector(&b, TENSOR_ATTENTION_NORM, spec->hidden, &weights->attention_norm);
-        if (layer->mixer == MIXER_DELTANET)
-            bind_deltanet(&b, weights);
-        else if (layer->mixer == MIXER_LATENT)
-            bind_latent(&b, layer, weights);
-        else
-            bind_attention(&b, layer, weights);
-        bind_ffn(&b, layer, weights);
-    }
+    for (; b.layer < spec->n_layers && b.status == WEIR_OK; b.layer++)
+        bind_layer(&b);
     if (b.status == WEIR_OK)
         b.status = binder_refuse_unused(&b);
+    if (b.status == WEIR_OK)
+        b.status = try_mtp(b, why);
     mem_free(b.used);
     return b.status;
 }

@@ -18,10 +18,13 @@ static short_text expand_name(const binder *b, const char *pattern, bool bias)
 {
     short_text name;
     size_t at = 0;
-    const char *prefix = b->decoder->spec.trunk_prefix;
-    if (prefix && strncmp(pattern, "model.", strlen("model.")) == 0) {
+    const model_spec *spec = &b->decoder->spec;
+    const bool of_mtp = b->layer == spec->n_layers;
+    const char *prefix = of_mtp ? spec->mtp_prefix : spec->trunk_prefix;
+    const char *replaced = of_mtp ? "model.layers.#." : "model.";
+    if (prefix && strncmp(pattern, replaced, strlen(replaced)) == 0) {
         at = (size_t)sprintf(name.text, "%s", prefix);
-        pattern += strlen("model.");
+        pattern += strlen(replaced);
     }
     for (; *pattern; pattern++) {
         if (*pattern == '#' || *pattern == '@')

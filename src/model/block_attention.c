@@ -1,5 +1,32 @@
 /* Grouped-query attention. */
-#include "model/blocks.h"
+#include "model/tree.h"
+
+/* For rows [from, from + count) of the slice that starts at `first`. */
+static void store_heads(model_pass *pass, size_t layer, size_t first, size_t from, size_t count,
+                        bool queries)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const layer_weights *weights = &pass->decoder->layers[layer];
+    const backend_heads heads = spec->layers[layer].heads;
+    const size_t q_width = heads.n_heads * heads.head_dim;
+    const size_t kv_width = heads.n_kv_heads * heads.head_dim;
+    pass->device->ops->store_keys(
+        pass->device,
+        &(op_store_keys){.q = queries ? pass_row(pass->q, from, q_width) : (backend_ref){0},
+                         .k = pass_row(pass->k, from, kv_width),
+                         .v = pass_row(pass->v, from, kv_width),
+                         .q_norm = weights->q_norm,
+                         .k_norm = weights->k_norm,
+                         .angles = spec->layers[layer].no_rope ? (backend_ref){0} : pass->angles,
+                         .rows = block_rows_from(pass, first + from),
+                         .n_rows = count,
+                         .first_page = block_first_page(pass, layer),
+                         .heads = heads,
+                         .rotary_dim = spec->rope.dim,
+                         .epsilon = spec->epsilon,
+                         .q_scale = spec->attention_scale,
+                         .quantised = pass->decoder->quantised_pages});
+}
 
 static void project_heads(model_pass *pass, size_t layer, size_t first, size_t count, bool queries)
 {
@@ -22,22 +49,12 @@ static void project_heads(model_pass *pass, size_t layer, size_t first, size_t c
                                                  .n_rows = count * own->heads.n_heads,
                                                  .row_bytes = head_bytes,
                                                  .in_stride = 2 * head_bytes});
-    device->ops->store_keys(
-        device,
-        &(op_store_keys){.q = queries ? pass->q : (backend_ref){0},
-                         .k = pass->k,
-                         .v = pass->v,
-                         .q_norm = weights->q_norm,
-                         .k_norm = weights->k_norm,
-                         .angles = spec->layers[layer].no_rope ? (backend_ref){0} : pass->angles,
-                         .rows = block_rows_from(pass, first),
-                         .n_rows = count,
-                         .first_page = block_first_page(pass, layer),
-                         .heads = spec->layers[layer].heads,
-                         .rotary_dim = spec->rope.dim,
-                         .epsilon = spec->epsilon,
-                         .q_scale = spec->attention_scale,
-                         .quantised = pass->decoder->quantised_pages});
+    const size_t n_own = count - pass->n_leaves;
+    store_heads(pass, layer, first, 0, n_own, queries);
+    if (pass->n_leaves) {
+        tree_fork_pages(pass, layer);
+        store_heads(pass, layer, first, n_own, pass->n_leaves, queries);
+    }
 }
 
 void block_store_keys(model_pass *pass, size_t layer)

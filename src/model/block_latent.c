@@ -1,5 +1,5 @@
 /* Latent attention, always in its absorbed form, and the indexer that picks its positions. */
-#include "model/blocks.h"
+#include "model/tree.h"
 
 #define INDEX_EPSILON 1e-6f /* no config has it */
 
@@ -28,12 +28,29 @@ static void add_product(op_matmul *op, const backend_matrix *matrix, backend_ref
     }
 }
 
+/* For rows [from, from + count) of the slice that starts at `first`. */
+static void store_rows(model_pass *pass, size_t layer, size_t first, size_t from, size_t count)
+{
+    const model_spec *spec = &pass->decoder->spec;
+    const latent_weights *own = &pass->decoder->layers[layer].latent;
+    const backend_ref index_keys = pass_row(pass->index_k, from, spec->indexer.head_dim);
+    pass->device->ops->store_latents(
+        pass->device,
+        &(op_store_latents){.at = slice_of(pass, layer, first + from, count),
+                            .latents = pass_row(pass->v, from, spec->latent.rank + spec->latent.rotary_dim),
+                            .norm = own->norm,
+                            .index_keys = own->index_k.rows ? index_keys : (backend_ref){0},
+                            .index_norm = own->index_norm,
+                            .index_bias = own->index_bias,
+                            .epsilon = spec->epsilon,
+                            .index_epsilon = INDEX_EPSILON});
+}
+
 static void project_latents(model_pass *pass, size_t layer, size_t first, size_t count,
                             bool queries)
 {
     const layer_weights *weights = &pass->decoder->layers[layer];
     const latent_weights *own = &weights->latent;
-    const backend_latent_rows at = slice_of(pass, layer, first, count);
     backend *device = pass->device;
     block_norm(pass, weights->attention_norm, first, count);
     op_matmul products = {.in = pass->normed, .n_rows = count, .scale = 1};
@@ -46,16 +63,12 @@ static void project_latents(model_pass *pass, size_t layer, size_t first, size_t
     if (queries)
         add_product(&products, &own->index_weights, pass->index_weights);
     device->ops->matmul(device, &products);
-    device->ops->store_latents(
-        device,
-        &(op_store_latents){.at = at,
-                            .latents = pass->v,
-                            .norm = own->norm,
-                            .index_keys = own->index_k.rows ? pass->index_k : (backend_ref){0},
-                            .index_norm = own->index_norm,
-                            .index_bias = own->index_bias,
-                            .epsilon = pass->decoder->spec.epsilon,
-                            .index_epsilon = INDEX_EPSILON});
+    const size_t n_own = count - pass->n_leaves;
+    store_rows(pass, layer, first, 0, n_own);
+    if (pass->n_leaves) {
+        tree_fork_pages(pass, layer);
+        store_rows(pass, layer, first, n_own, pass->n_leaves);
+    }
 }
 
 void block_store_latents(model_pass *pass, size_t layer)

@@ -49,8 +49,8 @@ void block_choose_slice(model_pass *pass, size_t layer)
     const size_t work =
         pass->decoder->layers[layer].row_work +
         DECODER_FLOAT_WORK * attention_work(spec, &spec->layers[layer], pass->n_positions);
-    pass->slice = size_min(pass->slice_capacity,
-                           size_round_up(block_step_work(pass, pass->side) / work + 1, UNIT));
+    const size_t rows = size_round_up(block_step_work(pass, pass->side) / work + 1, UNIT);
+    pass->slice = size_min(pass->slice_capacity, pass->is_draft ? pass->n_rows : rows);
 }
 
 size_t block_slice_from(model_pass *pass, size_t first)

@@ -5,6 +5,8 @@
 
 enum { PASS_INPUT_ROWS = 32 }; /* that the host stages at a time */
 
+typedef struct draft_tree draft_tree;
+
 struct model_pass {
     const model_decoder *decoder;
     model_side side; /* that runs the present layer, and whose memory the references below name */
@@ -18,7 +20,12 @@ struct model_pass {
 
     size_t n_rows, n_wanted; /* in the batch; of those, wanting logits */
     size_t n_positions;      /* that any row sees, at most */
-    size_t next_layer;
+    size_t n_leaves;         /* the last so many rows */
+    size_t n_finishing;      /* rows that go through the whole last layer: all, or the wanted */
+    size_t n_scored;         /* logits in a row */
+    bool is_draft;
+    draft_tree *tree; /* or NULL */
+    size_t next_layer, end_layer;
     double
         layer_done; /* of that layer, roughly: a half for its mixer, and a half for its experts */
     /* The rows still being computed: all, until the last layer keeps only the wanted ones. */
@@ -27,7 +34,7 @@ struct model_pass {
 
     backend_buffer *blocks[SIDE_COUNT];
     backend_ref residual;       /* [capacity][hidden] */
-    backend_ref normed;         /* the same */
+    backend_ref normed;         /* the same, just after it; at the end, the hidden rows */
     backend_ref branch;         /* the same, if any layer norms or gates a branch */
     backend_ref rows;           /* backend_row [2][capacity]: all rows, then the wanted ones */
     backend_ref wanted;         /* int32 [capacity] */
@@ -41,12 +48,14 @@ struct model_pass {
     backend_ref guess_normed, guess_choices; /* as normed and choices, for the next layer */
     backend_ref sums;                        /* int64 [capacity * hidden]; zero between layers */
     backend_ref logits;                      /* [DECODER_LOGIT_ROWS][vocabulary] */
+    backend_ref joined; /* [slice][2 * hidden]: the MTP head's inputs */
+    backend_ref pairs;  /* int32 [slice][2]: where those lie, in rows from `residual` */
 
     uint8_t *host_block;
     backend_buffer *host_block_pins[SIDE_COUNT]; /* only with a device */
     model_row *batch;                            /* [capacity] */
     backend_row *host_rows;                      /* [side][2][capacity] */
-    int32_t *host_wanted;
+    int32_t *host_wanted, *host_pairs;
     float *host_inputs;            /* embeddings, then angles, of PASS_INPUT_ROWS */
     uint8_t *embedding_row;        /* as stored */
     backend_choice *by_row;        /* [row][n_chosen] of experts */
@@ -74,6 +83,10 @@ static inline backend_ref pass_row(backend_ref matrix, size_t row, size_t width)
 {
     return backend_at(matrix, row * width * sizeof(float));
 }
+
+/* pass_inputs.c. Gives each row its first residual, and its RoPE angles. */
+weir_status pass_load_inputs(model_pass *pass, weir_error *why);
+weir_status pass_load_mtp_inputs(model_pass *pass, weir_error *why);
 
 /* Waits for what is queued. A failure cancels the pass, which then reports it. */
 bool block_finish(model_pass *pass);
@@ -111,7 +124,7 @@ void block_project_output(model_pass *pass, size_t layer, backend_ref in, size_t
 
 static inline size_t block_first_page(const model_pass *pass, size_t layer)
 {
-    return layer * size_divide_up(pass->decoder->plan.context, NUMERICS_PAGE);
+    return layer * state_pages_for(pass->decoder->plan.context);
 }
 
 static inline backend_ref block_rows_from(const model_pass *pass, size_t first)
@@ -125,6 +138,13 @@ void block_latent_attention(model_pass *pass, size_t layer);
 void block_deltanet(model_pass *pass, size_t layer);
 void block_dense_ffn(model_pass *pass, size_t layer);
 weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why);
+
+/* What the recurrence takes of each row, as in op_deltanet. */
+typedef struct {
+    backend_ref qkv, steps, betas, gates;
+} recurrence_rows;
+
+void block_recur(model_pass *pass, size_t layer, recurrence_rows in, size_t first, size_t count);
 
 /* block_experts.c. Opens the round of the choices in by_row, which it groups into by_expert. */
 void block_begin_round(model_pass *pass, size_t layer);

@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "model/families/families.h"
 #include "model/pass.h"
+#include "model/tree.h"
 
 weir_status decoder_open(model_decoder **out, mem_budget *budget, const checkpoint *source,
                          weir_error *why)
@@ -40,7 +41,7 @@ void decoder_close(model_decoder *decoder)
     release(decoder->sides[decoder_side_of(decoder, decoder->spec.n_layers)], decoder->ends);
     for (model_side side = 0; side < SIDE_COUNT; side++)
         release(decoder->sides[side], decoder->weights[side]);
-    for (size_t i = 0; decoder->routed && i < decoder->spec.n_layers; i++)
+    for (size_t i = 0; decoder->routed && i <= decoder->spec.n_layers; i++)
         mem_free(decoder->routed[i].experts);
     mem_free(decoder->routed);
     mem_free(decoder->items);
@@ -50,9 +51,17 @@ void decoder_close(model_decoder *decoder)
 
 void decoder_pack_resident(model_decoder *decoder, const format *target)
 {
-    for (resident_item *item = decoder->items; item < decoder->items + decoder->n_items; item++)
+    const size_t count = decoder->mtp.status == WEIR_OK ? decoder->mtp.end_item : decoder->n_items;
+    for (resident_item *item = decoder->items; item < decoder->items + count; item++)
         if (item->packable)
             item->packable->format = item->packed_as = target;
+}
+
+void decoder_use_mtp(model_decoder *decoder, bool used)
+{
+    decoder->spec.uses_mtp = used;
+    decoder->n_items =
+        used ? decoder->mtp.end_item : decoder->layers[decoder->spec.n_layers].first_item;
 }
 
 backend_buffer *decoder_allocate(const model_decoder *decoder, model_side side, size_t bytes)
@@ -63,6 +72,16 @@ backend_buffer *decoder_allocate(const model_decoder *decoder, model_side side, 
            experts_give_way_on_device(decoder->experts))
         continue;
     return buffer;
+}
+
+weir_status decoder_finish(const model_decoder *decoder, weir_error *why)
+{
+    weir_status status = WEIR_OK;
+    for (model_side side = 0; side < SIDE_COUNT && decoder->sides[side]; side++) {
+        const weir_status own = backend_finish(decoder->sides[side], why);
+        status = own == WEIR_OK ? status : own;
+    }
+    return status;
 }
 
 typedef struct {
@@ -77,7 +96,7 @@ static item_range items_of_ends(const model_decoder *decoder)
 
 static item_range items_of_layers(const model_decoder *decoder, model_side side)
 {
-    const size_t boundary = decoder->n_host_layers < decoder->spec.n_layers
+    const size_t boundary = decoder->sides[SIDE_DEVICE]
                                 ? decoder->layers[decoder->n_host_layers].first_item
                                 : decoder->n_items;
     const size_t first = side == SIDE_HOST ? decoder->layers[0].first_item : boundary;
@@ -107,7 +126,7 @@ size_t decoder_resident_bytes_on(const model_decoder *decoder, model_side side)
 
 expert_sources decoder_expert_sources(const model_decoder *decoder)
 {
-    store_layers layers = {decoder->routed, decoder->spec.n_layers, 0};
+    store_layers layers = {decoder->routed, spec_layers_in_use(&decoder->spec), 0};
     for (size_t i = 0; i < layers.count; i++)
         layers.stride = size_max(layers.stride, layers.at[i].n_experts);
     return (expert_sources){layers, decoder->source->files, decoder->source->n_files};
@@ -118,7 +137,7 @@ static backend_limits limits_for(const model_spec *spec, model_side side, size_t
 {
     const backend_latent *latent = &spec->latent;
     const size_t inputs[] = {
-        spec->hidden,      spec->deltanet.n_value_heads * spec->deltanet.value_dim,
+        spec->hidden * (1 + spec->uses_mtp), spec->deltanet.n_value_heads * spec->deltanet.value_dim,
         spec->query_rank,  latent->rank,
         latent->plain_dim, latent->n_heads * latent->value_dim};
     backend_limits limits = {.rows = decoder_slice(side, chunk),
@@ -128,7 +147,7 @@ static backend_limits limits_for(const model_spec *spec, model_side side, size_t
                              .deltanet = spec->deltanet};
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         limits.columns = size_max(limits.columns, inputs[i]);
-    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
+    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec_layers_in_use(spec); layer++) {
         const backend_heads *heads = &layer->heads;
         limits.ffn_width =
             size_max(limits.ffn_width, size_max(layer->ffn_width, layer->shared_width));
@@ -152,7 +171,7 @@ size_t decoder_working_bytes(const model_decoder *decoder, model_side side, size
     const backend *owner = decoder->sides[side];
     const backend_limits limits = limits_for(&decoder->spec, side, context, chunk);
     return decoder_buffer_cost(side, owner->ops->scratch_bytes(owner, &limits)) +
-           pass_bytes(decoder, side, chunk, chunk) + state_bytes(decoder, side, context, chunk);
+           pass_bytes(decoder, side, chunk, chunk) + state_bytes(decoder, side, context, chunk) + tree_bytes(decoder, side, context);
 }
 
 void decoder_cost(const model_decoder *decoder, plan_input *input)
@@ -191,7 +210,7 @@ static weir_status check_device_matrices(const model_decoder *decoder, weir_erro
 {
     for (size_t i = 0; i < decoder->n_items; i++)
         STATUS_TRY(check_matrix(decoder, &decoder->items[i].source, why));
-    for (size_t i = decoder->n_host_layers; i < decoder->spec.n_layers; i++)
+    for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
         for (size_t m = 0; decoder->routed[i].n_experts && m < EXPERT_MATRICES; m++)
             STATUS_TRY(check_matrix(decoder, &decoder->routed[i].experts->matrices[m], why));
     return WEIR_OK;

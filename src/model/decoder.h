@@ -44,6 +44,16 @@ typedef struct {
     size_t first_item; /* the decoder's items are the ends', and then each layer's */
 } layer_weights;
 
+/* The MTP head predicts the token after next from a hidden row and the next token. Its layer's
+ * weights are layers[n_layers]. */
+typedef struct {
+    weir_status status; /* of binding it */
+    weir_error why;
+    backend_ref embedding_norm, hidden_norm, final_norm;
+    backend_matrix join; /* of the two normed inputs, the embedding first */
+    size_t end_item;
+} mtp_weights;
+
 /* Roughly what a product with one row costs, in int8 multiplications. */
 enum { DECODER_FLOAT_WORK = 3 };
 static inline size_t decoder_matrix_work(const store_matrix *matrix)
@@ -62,12 +72,14 @@ typedef struct {
     layer_weights *layers;
     backend_ref final_norm;
     backend_matrix head;
+    mtp_weights mtp;
     store_layer *routed; /* [layer] */
     resident_item *items;
     size_t n_items, item_capacity;
     float frequencies[SPEC_MAX_HEAD_DIM / 2];
 
     /* Planned. */
+    size_t draft_rows;          /* the most that one pass verifies, or 0 */
     bool quantised_pages;       /* of plain attention */
     backend *sides[SIDE_COUNT]; /* outlive the decoder; the device may be NULL */
     size_t n_host_layers;
@@ -90,7 +102,10 @@ void decoder_close(model_decoder *decoder);
 /* Has loading pack the large float matrices of the dense part into a format that can `pack`. */
 void decoder_pack_resident(model_decoder *decoder, const format *target);
 
-/* For n_layers, that of the head. */
+/* Takes the MTP head into the plan, or leaves it out, as at first. It must have bound. */
+void decoder_use_mtp(model_decoder *decoder, bool used);
+
+/* For n_layers, that of the head and the MTP head. */
 static inline model_side decoder_side_of(const model_decoder *decoder, size_t layer)
 {
     return decoder->sides[SIDE_DEVICE] && layer >= decoder->n_host_layers ? SIDE_DEVICE : SIDE_HOST;
@@ -116,6 +131,9 @@ static inline size_t decoder_buffer_cost(model_side side, size_t bytes)
 /* Zeroed, or NULL. On a device, expert slots give way to it. */
 backend_buffer *decoder_allocate(const model_decoder *decoder, model_side side, size_t bytes);
 
+/* Waits for all that is queued on either side. */
+weir_status decoder_finish(const model_decoder *decoder, weir_error *why);
+
 size_t decoder_resident_bytes(const model_decoder *decoder);
 size_t decoder_resident_bytes_on(const model_decoder *decoder, model_side side);
 expert_sources decoder_expert_sources(const model_decoder *decoder);
@@ -123,7 +141,7 @@ expert_sources decoder_expert_sources(const model_decoder *decoder);
 /* Fills in what the model would take of the host, once its layers have been placed. */
 void decoder_cost(const model_decoder *decoder, plan_input *input);
 
-/* Scratch, one pass and one full sequence. */
+/* Scratch, one pass, its drafts and one full sequence. */
 size_t decoder_working_bytes(const model_decoder *decoder, model_side side, size_t context,
                              size_t chunk);
 

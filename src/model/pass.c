@@ -1,7 +1,9 @@
 #include "base/float_mode.h"
 #include "base/size.h"
-#include "model/blocks.h"
-#include "model/rope.h"
+#include "model/snapshot.h"
+#include "model/tree.h"
+
+#define UNSCORED_LOGIT (-1e4f) /* never drawn, and still finite after any penalty */
 
 model_row *pass_rows(model_pass *pass)
 {
@@ -29,7 +31,6 @@ static weir_status settle(model_pass *pass, weir_status status, weir_error *why)
 
 static weir_status check_rows(model_pass *pass, weir_error *why)
 {
-    pass->n_wanted = pass->n_positions = 0;
     for (size_t i = 0; i < pass->n_rows; i++) {
         const model_row *row = &pass->batch[i];
         const bool follows = row->parent == ROW_NO_PARENT
@@ -39,17 +40,22 @@ static weir_status check_rows(model_pass *pass, weir_error *why)
                                        pass->batch[row->parent].position + 1 == row->position;
         if (!follows)
             return status_fail(why, WEIR_BAD_ARGUMENT, "row %zu does not continue its sequence", i);
-        if (row->sequence->is_recurrent && !(row->flags & ROW_COMMIT))
+        if (row->sequence->is_recurrent && !(row->flags & (ROW_COMMIT | ROW_DRAFT)))
             return status_fail(why, WEIR_UNSUPPORTED, "row %zu must commit, in a recurrent model",
                                i);
-        pass->n_positions = size_max(pass->n_positions, (size_t)row->position + 1);
-        if (row->flags & ROW_LOGITS)
-            pass->host_wanted[pass->n_wanted++] = (int32_t)i;
     }
     /* Last rows first, so that each sequence grows in one step. */
     for (const model_row *row = pass->batch + pass->n_rows; row-- > pass->batch;)
         STATUS_TRY(state_reserve(row->sequence, (size_t)row->position + 1, why));
     return WEIR_OK;
+}
+
+/* Where a row leaves its recurrent state and its hidden row, on the present side. */
+static backend_buffer *state_after(const model_pass *pass, size_t index)
+{
+    const model_row *row = &pass->batch[index];
+    return row->snapshot ? row->snapshot->sides[pass->side].recurrent
+                         : row->sequence->sides[pass->side].next_recurrent;
 }
 
 /* Tells the present side of the rows. */
@@ -60,14 +66,15 @@ static void place_rows(model_pass *pass)
     for (size_t i = 0; i < pass->n_rows; i++) {
         const model_row *row = &pass->batch[i];
         const side_state *state = &row->sequence->sides[pass->side];
+        const size_t n_chain = pass->n_rows - pass->n_leaves;
         rows[i] = (backend_row){
-            .page_table = state->table,
+            .page_table = i < n_chain ? state->table : tree_leaf_table(pass, i - n_chain),
             .position = row->position - (row->flags & ROW_MISPLACE ? 1 : 0),
             .in_batch = (int32_t)i,
-            .state_before = row->parent != ROW_NO_PARENT ? state->next_recurrent
+            .state_before = row->parent != ROW_NO_PARENT ? state_after(pass, (size_t)row->parent)
                             : row->position              ? state->recurrent
                                                          : NULL,
-            .state_after = state->next_recurrent,
+            .state_after = state_after(pass, i),
         };
     }
     for (size_t i = 0; i < pass->n_wanted; i++)
@@ -111,63 +118,60 @@ static weir_status cross_to_device(model_pass *pass, weir_error *why)
                      why);
 }
 
-static weir_status embed(model_pass *pass, int32_t token, float *out, weir_error *why)
+/* For layers [first, end). */
+static void take_rows(model_pass *pass, size_t n_rows, size_t first, size_t end,
+                      pass_watcher watcher)
 {
-    const store_matrix *table = &pass->decoder->embedding;
-    STATUS_TRY(store_read_row(table, (size_t)token, pass->embedding_row, out, why));
-    for (size_t i = 0; i < table->columns; i++)
-        out[i] *= pass->decoder->spec.embedding_scale;
-    return WEIR_OK;
-}
-
-/* Gives each row its embedding and its RoPE angles. */
-static weir_status load_inputs(model_pass *pass, weir_error *why)
-{
-    enum { ROWS_AHEAD = 512 }; /* on their way from the disk, so that it never idles */
-    const model_decoder *decoder = pass->decoder;
-    const size_t hidden = decoder->spec.hidden, dim = decoder->spec.rope.dim;
-    backend *device = pass->device;
-    float *embeddings = pass->host_inputs, *angles = embeddings + PASS_INPUT_ROWS * hidden;
-    for (size_t first = 0, n_expected = 0; first < pass->n_rows; first += PASS_INPUT_ROWS) {
-        const size_t count = size_min(PASS_INPUT_ROWS, pass->n_rows - first);
-        if (first > 0)
-            STATUS_TRY(backend_finish(device, why));
-        if (first > 0 && !block_goes_on(pass))
-            break;
-        while (pass->n_rows > 1 && n_expected < size_min(first + ROWS_AHEAD, pass->n_rows))
-            store_expect_row(&decoder->embedding, (size_t)pass->batch[n_expected++].token);
-        for (size_t i = 0; i < count; i++) {
-            const model_row *row = &pass->batch[first + i];
-            STATUS_TRY(embed(pass, row->token, embeddings + i * hidden, why));
-            rope_angles(&decoder->spec.rope, decoder->frequencies, (size_t)row->position,
-                        angles + i * dim);
-        }
-        device->ops->upload(device, &(op_copy){pass_row(pass->residual, first, hidden), embeddings,
-                                               count * hidden * sizeof(float)});
-        device->ops->upload(device, &(op_copy){pass_row(pass->angles, first, dim), angles,
-                                               count * dim * sizeof(float)});
-    }
-    return WEIR_OK;
-}
-
-weir_status pass_begin(model_pass *pass, size_t n_rows, pass_watcher watcher, weir_error *why)
-{
+    const model_spec *spec = &pass->decoder->spec;
     pass->watcher = watcher;
     pass->cancelled = false;
     pass->layer_done = 0;
     pass->n_rows = pass->n_active = n_rows;
+    pass->n_wanted = pass->n_positions = pass->n_leaves = 0;
+    pass->n_scored = spec->vocabulary;
+    pass->is_draft = pass->batch[0].flags & ROW_DRAFT;
     pass->failure = WEIR_OK;
-    pass->next_layer = 0;
-    pass_enter(pass, decoder_side_of(pass->decoder, 0));
+    pass->next_layer = first;
+    pass->end_layer = end;
+    for (size_t i = 0; i < n_rows; i++) {
+        pass->n_positions = size_max(pass->n_positions, (size_t)pass->batch[i].position + 1);
+        if (pass->batch[i].flags & ROW_LOGITS)
+            pass->host_wanted[pass->n_wanted++] = (int32_t)i;
+    }
+    pass->n_finishing = spec->uses_mtp && first == 0 ? n_rows : pass->n_wanted;
+    pass_enter(pass, decoder_side_of(pass->decoder, first));
+}
+
+static weir_status start(model_pass *pass, weir_status (*load)(model_pass *, weir_error *),
+                         weir_error *why)
+{
+    place_rows(pass);
+    const float_mode mode = float_mode_enter();
+    const weir_status status = load(pass, why);
+    float_mode_set(mode);
+    return status;
+}
+
+weir_status pass_begin(model_pass *pass, size_t n_rows, pass_watcher watcher, weir_error *why)
+{
+    take_rows(pass, n_rows, 0, pass->decoder->spec.n_layers, watcher);
     weir_status status = check_rows(pass, why);
+    if (status == WEIR_OK && pass->is_draft)
+        status = tree_begin(pass, why);
     if (status == WEIR_OK) {
         experts_grow_back_on_device(pass->decoder->experts);
-        place_rows(pass);
-        const float_mode mode = float_mode_enter();
-        status = load_inputs(pass, why);
-        float_mode_set(mode);
+        status = start(pass, pass_load_inputs, why);
     }
     return settle(pass, status, why);
+}
+
+weir_status pass_begin_mtp(model_pass *pass, size_t n_rows, size_t n_scored, pass_watcher watcher,
+                           weir_error *why)
+{
+    const size_t layer = pass->decoder->spec.n_layers;
+    take_rows(pass, n_rows, layer, layer + 1, watcher);
+    pass->n_scored = n_scored;
+    return settle(pass, start(pass, pass_load_mtp_inputs, why), why);
 }
 
 static void keep_wanted_rows(model_pass *pass)
@@ -191,7 +195,7 @@ static weir_status run_blocks(model_pass *pass, size_t layer, weir_error *why)
     if (mixer == MIXER_DELTANET)
         block_deltanet(pass, layer);
     /* Of the last layer, a row that wants no logits needs only to leave its state. */
-    if (layer + 1 == spec->n_layers && pass->n_wanted < pass->n_rows) {
+    if (layer + 1 == pass->end_layer && pass->n_finishing < pass->n_rows) {
         if (mixer == MIXER_ATTENTION)
             block_store_keys(pass, layer);
         else if (mixer == MIXER_LATENT)
@@ -222,26 +226,54 @@ weir_status pass_run_layer(model_pass *pass, weir_error *why)
     return settle(pass, status, why);
 }
 
+static void keep_hidden_row(model_pass *pass, size_t row)
+{
+    const size_t hidden = pass->decoder->spec.hidden;
+    backend_copy(pass->device, state_hidden_row(pass->decoder, state_after(pass, row)),
+                 pass_row(pass->normed, row, hidden), hidden * sizeof(float));
+}
+
+/* Leaves the hidden rows in `normed`, and returns where the wanted ones lie. */
+static backend_ref finish_rows(model_pass *pass)
+{
+    const model_decoder *decoder = pass->decoder;
+    const size_t row_bytes = decoder->spec.hidden * sizeof(float);
+    const bool is_trunk = pass->end_layer == decoder->spec.n_layers;
+    if (pass->n_active)
+        block_norm(pass, is_trunk ? decoder->final_norm : decoder->mtp.final_norm, 0,
+                   pass->n_active);
+    for (size_t i = 0; decoder->spec.uses_mtp && is_trunk && !pass->is_draft && i < pass->n_rows; i++)
+        if (pass->batch[i].snapshot || i + 1 == pass->n_rows ||
+            pass->batch[i + 1].parent != (int32_t)i)
+            keep_hidden_row(pass, i);
+    if (pass->n_wanted == pass->n_active || pass->n_wanted == 0)
+        return pass->normed;
+    pass->device->ops->gather(pass->device, &(op_gather){pass->residual, pass->normed, pass->wanted,
+                                                         pass->n_wanted, row_bytes, row_bytes});
+    return pass->residual;
+}
+
 static weir_status give_logits(model_pass *pass, pass_logits_sink sink, void *context,
                                weir_error *why)
 {
-    const model_decoder *decoder = pass->decoder;
-    const size_t vocabulary = decoder->spec.vocabulary;
+    const model_spec *spec = &pass->decoder->spec;
     const size_t step = size_min(pass->slice_capacity, DECODER_LOGIT_ROWS);
+    const backend_ref rows = finish_rows(pass);
     backend *device = pass->device;
+    backend_matrix head = pass->decoder->head;
+    head.rows = pass->n_scored;
+    for (size_t i = head.rows; i < spec->vocabulary; i++)
+        pass->host_logits[i] = UNSCORED_LOGIT;
     for (size_t i = 0; i < pass->n_wanted; i++) {
-        if (i % step == 0) {
-            const size_t count = size_min(step, pass->n_wanted - i);
-            block_norm(pass, decoder->final_norm, i, count);
-            device->ops->matmul(device, &(op_matmul){.in = pass->normed,
-                                                     .n_rows = count,
+        if (i % step == 0)
+            device->ops->matmul(device, &(op_matmul){.in = pass_row(rows, i, spec->hidden),
+                                                     .n_rows = size_min(step, pass->n_wanted - i),
                                                      .n_matrices = 1,
-                                                     .matrices = {decoder->head},
+                                                     .matrices = {head},
                                                      .out = {pass->logits},
-                                                     .scale = decoder->spec.logit_scale});
-        }
-        device->ops->download(device, &(op_copy){pass_row(pass->logits, i % step, vocabulary),
-                                                 pass->host_logits, vocabulary * sizeof(float)});
+                                                     .scale = spec->logit_scale});
+        device->ops->download(device, &(op_copy){pass_row(pass->logits, i % step, head.rows),
+                                                 pass->host_logits, head.rows * sizeof(float)});
         STATUS_TRY(backend_finish(device, why));
         if (!sink(context, (size_t)pass->host_wanted[i], pass->host_logits))
             return status_fail(why, WEIR_CANCELLED, "cancelled");
@@ -252,6 +284,10 @@ static weir_status give_logits(model_pass *pass, pass_logits_sink sink, void *co
 weir_status pass_finish(model_pass *pass, pass_logits_sink sink, void *context, weir_error *why)
 {
     STATUS_TRY(settle(pass, give_logits(pass, sink, context, why), why));
+    /* Before the commit, which lets go of the pages behind a window. */
+    for (const model_row *row = pass->batch; row < pass->batch + pass->n_rows; row++)
+        if (row->snapshot)
+            snapshot_share_pages(row->snapshot, row->sequence);
     for (size_t i = pass->n_rows; i-- > 0;) {
         const model_row *row = &pass->batch[i];
         if (row->flags & ROW_COMMIT && (size_t)row->position >= row->sequence->length)
@@ -260,11 +296,27 @@ weir_status pass_finish(model_pass *pass, pass_logits_sink sink, void *context, 
     return WEIR_OK;
 }
 
+weir_status pass_complete(model_pass *pass, pass_logits_sink sink, void *context, weir_error *why)
+{
+    while (pass->next_layer < pass->end_layer)
+        STATUS_TRY(pass_run_layer(pass, why));
+    return pass_finish(pass, sink, context, why);
+}
+
+weir_status pass_commit_draft(model_pass *pass, size_t row, weir_error *why)
+{
+    tree_keep_path(pass, row);
+    if (pass->decoder->spec.uses_mtp)
+        keep_hidden_row(pass, row);
+    STATUS_TRY(decoder_finish(pass->decoder, why));
+    state_commit(pass->batch[row].sequence, (size_t)pass->batch[row].position + 1);
+    return WEIR_OK;
+}
+
 /* Once the queue is empty, whatever its ops named may be freed. */
 void pass_abandon(model_pass *pass)
 {
-    for (model_side side = 0; side < SIDE_COUNT && pass->decoder->sides[side]; side++)
-        backend_finish(pass->decoder->sides[side], NULL);
+    decoder_finish(pass->decoder, NULL);
     if (pass->decoder->experts)
         experts_abandon(pass->decoder->experts);
 }

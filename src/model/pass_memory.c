@@ -1,6 +1,6 @@
 /* Lays a pass out in one block of each side's memory, and one for the host's own use. */
 #include "base/size.h"
-#include "model/blocks.h"
+#include "model/tree.h"
 
 typedef struct {
     model_pass *pass; /* whose blocks are NULL while only measuring */
@@ -43,7 +43,7 @@ static size_t lay_out_side(model_pass *pass, model_side side, size_t chunk)
             size_max(kv_width, size_max(spec->query_rank, latent->rank + latent->rotary_dim));
         wide_width = size_max(wide_width, latent->n_heads * latent->rank);
     }
-    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec->n_layers; layer++) {
+    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec_layers_in_use(spec); layer++) {
         q_width = size_max(q_width, layer->heads.n_heads * layer->heads.head_dim);
         kv_width = size_max(kv_width, layer->heads.n_kv_heads * layer->heads.head_dim);
         n_experts = size_max(n_experts, layer->n_experts);
@@ -68,8 +68,11 @@ static size_t lay_out_side(model_pass *pass, model_side side, size_t chunk)
     pass->lists = on_device(&at, n * indexer->top_k, sizeof(int32_t));
     pass->sums = on_device(&at, n_experts ? n * hidden : 0, sizeof(int64_t));
 
-    /* The logits come when the layers are done, so they take the heads' place. */
-    layout after_layers = at;
+    /* What comes before the layers or after them takes the heads' place. */
+    layout before_layers = at, after_layers = at;
+    const size_t n_joined = spec->uses_mtp ? slice : 0;
+    pass->joined = on_device(&before_layers, n_joined * 2 * hidden, sizeof(float));
+    pass->pairs = on_device(&before_layers, n_joined * 2, sizeof(int32_t));
     pass->logits = on_device(&after_layers, size_min(slice, DECODER_LOGIT_ROWS) * spec->vocabulary,
                              sizeof(float));
     pass->q = on_device(&at, slice * q_width, sizeof(float));
@@ -80,7 +83,7 @@ static size_t lay_out_side(model_pass *pass, model_side side, size_t chunk)
     pass->index_q = on_device(&at, slice * indexer->n_heads * indexer->head_dim, sizeof(float));
     pass->index_k = on_device(&at, slice * indexer->head_dim, sizeof(float));
     pass->index_weights = on_device(&at, slice * indexer->n_heads, sizeof(float));
-    return size_max(at.bytes, after_layers.bytes);
+    return size_max(at.bytes, size_max(before_layers.bytes, after_layers.bytes));
 }
 
 static size_t lay_out_host(model_pass *pass, size_t chunk)
@@ -97,6 +100,7 @@ static size_t lay_out_host(model_pass *pass, size_t chunk)
     pass->batch = on_host(&at, n, sizeof(model_row));
     pass->host_rows = on_host(&at, (1 + has_device) * 2 * n, sizeof(backend_row));
     pass->host_wanted = on_host(&at, n, sizeof(int32_t));
+    pass->host_pairs = on_host(&at, spec->uses_mtp ? 2 * n : 0, sizeof(int32_t));
     pass->host_inputs = on_host(&at, PASS_INPUT_ROWS * (hidden + rotary_dim), sizeof(float));
     pass->embedding_row = on_host(&at, hidden, sizeof(float));
     pass->by_row = on_host(&at, n * n_chosen, sizeof(backend_choice));
@@ -168,6 +172,11 @@ weir_status pass_open(model_pass **out, const model_decoder *decoder, size_t cap
     return status;
 }
 
+weir_status pass_allow_drafts(model_pass *pass, weir_error *why)
+{
+    return tree_open(&pass->tree, pass->decoder, why);
+}
+
 void pass_close(model_pass *pass)
 {
     if (!pass)
@@ -178,6 +187,7 @@ void pass_close(model_pass *pass)
         if (pass->host_block_pins[side])
             owner->ops->unpin(owner, pass->host_block_pins[side]);
     }
+    tree_close(pass->tree);
     mem_free(pass->host_block);
     mem_free(pass);
 }

@@ -96,6 +96,10 @@ typedef enum {
     TENSOR_SHARED_GATE,
     TENSOR_ROUTER,
     TENSOR_ROUTER_BIAS,
+    TENSOR_MTP_EMBEDDING_NORM,
+    TENSOR_MTP_HIDDEN_NORM,
+    TENSOR_MTP_JOIN,
+    TENSOR_MTP_FINAL_NORM,
     TENSOR_EXPERT_GATE,
     TENSOR_EXPERT_UP,
     TENSOR_EXPERT_DOWN,
@@ -120,6 +124,8 @@ typedef struct {
     tensor_view view;
     const char *name;
 } tensor_name;
+
+#define SPEC_MTP_HEAD "the MTP head"
 
 /* Tensors that are no part of the text trunk. */
 typedef struct {
@@ -148,6 +154,15 @@ typedef struct {
     size_t unindexed_positions;
     size_t scale_block_rows, scale_block_columns; /* of the matrices that have a scale plane */
 
-    size_t n_layers;
-    layer_spec layers[SPEC_MAX_LAYERS];
+    const char *mtp_prefix; /* replaces "model.layers.#." in the MTP layer's names; may be NULL */
+    bool mtp_blanks_start;  /* the head's first row has zeros for its embedding */
+    bool uses_mtp;          /* the head's layer then follows the trunk's, at layers[n_layers] */
+
+    size_t n_layers; /* of the trunk */
+    layer_spec layers[SPEC_MAX_LAYERS + 1];
 } model_spec;
+
+static inline size_t spec_layers_in_use(const model_spec *spec)
+{
+    return spec->n_layers + spec->uses_mtp;
+}

@@ -25,6 +25,10 @@ static const tensor_name safetensors_names[] = {
     {TENSOR_GATE, VIEW_WHOLE, LAYER "mlp.shared_experts.gate_proj.weight"},
     {TENSOR_UP, VIEW_WHOLE, LAYER "mlp.shared_experts.up_proj.weight"},
     {TENSOR_DOWN, VIEW_WHOLE, LAYER "mlp.shared_experts.down_proj.weight"},
+    {TENSOR_MTP_EMBEDDING_NORM, VIEW_WHOLE, LAYER "enorm.weight"},
+    {TENSOR_MTP_HIDDEN_NORM, VIEW_WHOLE, LAYER "hnorm.weight"},
+    {TENSOR_MTP_JOIN, VIEW_WHOLE, LAYER "eh_proj.weight"},
+    {TENSOR_MTP_FINAL_NORM, VIEW_WHOLE, LAYER "shared_head.norm.weight"},
     {0},
 };
 
@@ -180,7 +184,7 @@ static void skip_mtp_head(model_config *config, model_spec *spec)
     snprintf(joiner, sizeof joiner, "model.layers.%zu.eh_proj.weight", spec->n_layers);
     if (config_count(config, KEY("num_nextn_predict_layers", NULL), 0, 1) ||
         checkpoint_find(config->source, joiner))
-        standard_skip(spec, STANDARD_MTP_HEAD, "model.layers.%zu.", spec->n_layers);
+        standard_skip(spec, SPEC_MTP_HEAD, "model.layers.%zu.", spec->n_layers);
     standard_skip_last_block(config, spec);
 }
 
@@ -189,6 +193,7 @@ void deepseek_describe(model_config *config, standard_defaults defaults, model_s
     standard_describe_stack(config, defaults, spec);
     spec->names[0] = config_is_gguf(config) ? gguf_names : safetensors_names;
     skip_mtp_head(config, spec);
+    spec->mtp_blanks_start = true;
     if (checkpoint_find(config->source, "blk.0.attn_kv_b.weight")) { /* ik_llama.cpp writes all */
         standard_skip(spec, "copies of the key weights", ".attn_k_b.");
         standard_skip(spec, "copies of the value weights", ".attn_v_b.");

@@ -28,8 +28,6 @@ void standard_describe(model_config *config, standard_defaults defaults, model_s
 /* The same, but for the heads of attention and what follows from them. */
 void standard_describe_stack(model_config *config, standard_defaults defaults, model_spec *spec);
 
-#define STANDARD_MTP_HEAD "the MTP head"
-
 /* Leaves out the tensors whose names have the marker, as in skipped_part. */
 __attribute__((format(printf, 3, 4))) void standard_skip(model_spec *spec, const char *what,
                                                          const char *marker, ...);

@@ -1,5 +1,5 @@
-/* Qwen3.5, 3.6 and 3.8, dense and MoE: Gated DeltaNet layers, with gated attention every few. Only
- * the text trunk runs; the vision tower and the MTP head are skipped. */
+/* Qwen3.5, 3.6 and 3.8, dense and MoE: Gated DeltaNet layers, with gated attention every few. The
+ * vision tower is skipped. */
 #include <string.h>
 
 #include "model/families/families.h"
@@ -27,6 +27,10 @@ static const tensor_name safetensors_names[] = {
     {TENSOR_UP, VIEW_WHOLE, LAYER "mlp.shared_expert.up_proj.weight"},
     {TENSOR_DOWN, VIEW_WHOLE, LAYER "mlp.shared_expert.down_proj.weight"},
     {TENSOR_SHARED_GATE, VIEW_WHOLE, LAYER "mlp.shared_expert_gate.weight"},
+    {TENSOR_MTP_EMBEDDING_NORM, VIEW_PLUS_ONE, "mtp.pre_fc_norm_embedding.weight"},
+    {TENSOR_MTP_HIDDEN_NORM, VIEW_PLUS_ONE, "mtp.pre_fc_norm_hidden.weight"},
+    {TENSOR_MTP_JOIN, VIEW_WHOLE, "mtp.fc.weight"},
+    {TENSOR_MTP_FINAL_NORM, VIEW_PLUS_ONE, "mtp.norm.weight"},
     {0},
 };
 
@@ -92,7 +96,7 @@ static bool is_recurrent(model_config *config, size_t layer)
 static void skip_extras(model_config *config, model_spec *spec)
 {
     standard_skip(spec, "the vision tower", config_is_gguf(config) ? "v." : "model.visual.");
-    standard_skip(spec, STANDARD_MTP_HEAD, "mtp.");
+    standard_skip(spec, SPEC_MTP_HEAD, "mtp.");
     standard_skip_last_block(config, spec);
 }
 
@@ -108,6 +112,7 @@ static void describe(model_config *config, model_spec *spec, config_key width)
     spec->names[0] = config_is_gguf(config) ? gguf_names : safetensors_names;
     if (checkpoint_find(config->source, "model.language_model.embed_tokens.weight"))
         spec->trunk_prefix = "model.language_model.";
+    spec->mtp_prefix = "mtp.layers.0.";
     spec->tied_head = json_flag(outer, "tie_word_embeddings", spec->tied_head);
     spec->deltanet = read_deltanet(config);
     skip_extras(config, spec);

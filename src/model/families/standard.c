@@ -56,6 +56,10 @@ static const tensor_name gguf_names[] = {
     {TENSOR_EXPERT_GATE, VIEW_WHOLE, "blk.#.ffn_gate.@.weight"},
     {TENSOR_EXPERT_UP, VIEW_WHOLE, "blk.#.ffn_up.@.weight"},
     {TENSOR_EXPERT_DOWN, VIEW_WHOLE, "blk.#.ffn_down.@.weight"},
+    {TENSOR_MTP_EMBEDDING_NORM, VIEW_WHOLE, "blk.#.nextn.enorm.weight"},
+    {TENSOR_MTP_HIDDEN_NORM, VIEW_WHOLE, "blk.#.nextn.hnorm.weight"},
+    {TENSOR_MTP_JOIN, VIEW_WHOLE, "blk.#.nextn.eh_proj.weight"},
+    {TENSOR_MTP_FINAL_NORM, VIEW_WHOLE, "blk.#.nextn.shared_head_norm.weight"},
     {0},
 };
 
@@ -247,7 +251,7 @@ void standard_skip_last_block(model_config *config, model_spec *spec)
         return;
     }
     spec->n_layers = last;
-    standard_skip(spec, STANDARD_MTP_HEAD, "blk.%zu.", last);
+    standard_skip(spec, SPEC_MTP_HEAD, "blk.%zu.", last);
 }
 
 void standard_route(model_config *config, layer_spec *layer)

@@ -1,0 +1,42 @@
+/* A drafter guesses the tokens to come. Nothing that it does can change a reply, only its speed. */
+#pragma once
+
+#include "engine/sampler.h"
+#include "model/pass.h"
+
+enum { DRAFT_CANDIDATES = 3 };
+
+typedef struct {
+    size_t count;
+    struct {
+        int32_t token;
+        float confidence; /* from 0 to 1 */
+    } at[DRAFT_CANDIDATES]; /* distinct tokens. The first goes on the chain; the rest may be leaves. */
+} draft_guess;
+
+/* The positions from `start` to the sequence's length, which `pass` has just committed. */
+typedef struct {
+    weir_sequence *sequence;
+    model_pass *pass;
+    size_t start;
+    pass_watcher watcher;
+} draft_commit;
+
+typedef struct drafter drafter;
+
+/* Every function is required. */
+typedef struct {
+    /* Told of every commit, before anything else uses that pass. */
+    weir_status (*follow)(drafter *self, const draft_commit *commit, weir_error *why);
+    /* Guesses what follows request->tokens: those committed, one sampled, and `depth` that this
+     * drafter has just guessed, one call each. */
+    weir_status (*guess)(drafter *self, weir_sequence *sequence, const sampler_request *request,
+                         size_t depth, draft_guess *out, weir_error *why);
+} drafter_ops;
+
+/* The first member of a drafter's own state, if it has any. */
+struct drafter {
+    const drafter_ops *ops;
+};
+
+extern const drafter_ops drafter_lookup, drafter_mtp;

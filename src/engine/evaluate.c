@@ -1,0 +1,210 @@
+/* Runs a sequence's tokens through the model: a prompt in chunks, or a draft in one pass. */
+#include <math.h>
+#include <string.h>
+
+#include "engine/model.h"
+
+weir_status engine_reserve(weir_sequence *sequence, size_t length, weir_error *why)
+{
+    weir_model *model = sequence->model;
+    size_t bytes[SIDE_COUNT] = {0};
+    for (model_side side = 0; side < SIDE_COUNT && model->prefixes.n_kept; side++)
+        bytes[side] = state_bytes_to_reserve(sequence->state, side, length);
+    if (bytes[SIDE_HOST] || bytes[SIDE_DEVICE])
+        prefixes_make_room(model, bytes);
+    weir_status status;
+    while ((status = state_reserve(sequence->state, length, why)) == WEIR_NO_MEMORY &&
+           prefixes_give_way(model))
+        continue;
+    if (status != WEIR_OK)
+        decoder_finish(model->decoder, NULL);
+    return status;
+}
+
+typedef struct {
+    const engine_evaluation *work;
+    const weir_model *model;
+    size_t first, count; /* of its tokens */
+} chunk;
+
+static bool give_logits(void *context, size_t row, const float *logits)
+{
+    const chunk *part = context;
+    return part->work->sink(part->work->context, part->first + row, logits);
+}
+
+static bool report_progress(void *context, double layers_done)
+{
+    const chunk *part = context;
+    const weir_model *model = part->model;
+    const double share = fmin(layers_done / (double)model->decoder->spec.n_layers, 1);
+    return model->progress(model->progress_context, WEIR_STAGE_EVALUATE,
+                           part->first + (size_t)((double)part->count * share),
+                           part->work->n_tokens);
+}
+
+static pass_watcher watcher_of(chunk *part)
+{
+    return (pass_watcher){part->model->progress ? report_progress : NULL, part};
+}
+
+/* Snapshots are taken within the pass, since cutting a chunk would cost a sweep of the disk. */
+static weir_status run_marked(weir_sequence *sequence, model_pass *pass, chunk *part,
+                              weir_error *why)
+{
+    weir_model *model = sequence->model;
+    const engine_evaluation *work = part->work;
+    const size_t start = sequence->state->length, end = start + part->count;
+    sequence_state *snapshots[PREFIXES_MAX_MARKS] = {0};
+    for (size_t i = 0; i < work->n_marks; i++)
+        if (work->marks[i] > start && work->marks[i] < end)
+            snapshots[i] = pass_rows(pass)[work->marks[i] - 1 - start].snapshot =
+                prefixes_open_snapshot(model, work->marks[i]);
+    weir_status status = pass_begin(pass, part->count, watcher_of(part), why);
+    if (status == WEIR_OK)
+        status = pass_complete(pass, give_logits, part, why);
+    const bool committed = status == WEIR_OK;
+    if (committed)
+        status = drafting_follow(&(draft_commit){sequence, pass, start, watcher_of(part)}, why);
+    for (size_t i = 0; i < work->n_marks; i++)
+        if (!committed)
+            state_close(snapshots[i]);
+        else if (work->marks[i] == end)
+            prefixes_remember(sequence, false);
+        else
+            prefixes_keep(model, snapshots[i], sequence->tokens, false);
+    return status;
+}
+
+static weir_status run_chunk(weir_sequence *sequence, model_pass *pass, chunk *part,
+                             weir_error *why)
+{
+    const engine_evaluation *work = part->work;
+    const size_t start = sequence->state->length;
+    memmove(sequence->tokens + start, work->tokens + part->first, part->count * sizeof(int32_t));
+    model_row *rows = pass_rows(pass);
+    for (size_t i = 0; i < part->count; i++) {
+        const bool wanted = part->first + i + work->n_logits >= work->n_tokens;
+        rows[i] = (model_row){.sequence = sequence->state,
+                              .position = (int32_t)(start + i),
+                              .token = sequence->tokens[start + i],
+                              .parent = i ? (int32_t)i - 1 : ROW_NO_PARENT,
+                              .flags = ROW_COMMIT | (wanted ? ROW_LOGITS : 0) | work->row_flags};
+    }
+    sequence->model->passes++;
+    STATUS_TRY(engine_reserve(sequence, start + part->count, why));
+    return run_marked(sequence, pass, part, why);
+}
+
+/* A pass and its pages may take three quarters of what the host's slots can spare. On a device, a
+ * pass may take what its pages leave free, and a quarter of the slots unless they hold every
+ * expert. */
+static bool has_room_for(const weir_sequence *sequence, size_t rows)
+{
+    const model_decoder *decoder = sequence->model->decoder;
+    const size_t length = sequence->state->length + rows, planned = decoder->plan.chunk;
+    if (pass_bytes(decoder, SIDE_HOST, rows, planned) +
+            state_bytes_to_reserve(sequence->state, SIDE_HOST, length) >
+        experts_bytes_to_spare(decoder->experts) / 4 * 3)
+        return false;
+    const backend *device = decoder->sides[SIDE_DEVICE];
+    if (!device)
+        return true;
+    const size_t pages = state_bytes_to_reserve(sequence->state, SIDE_DEVICE, length);
+    const size_t unused = device->ops->free_bytes(device),
+                 slots = experts_counts(decoder->experts).device_bytes;
+    const expert_sources sources = decoder_expert_sources(decoder);
+    const bool stays_whole = slots >= experts_routed_bytes(&sources) && pages <= unused;
+    const size_t slots_left = slots - size_min(slots, pages - size_min(pages, unused));
+    return pass_bytes(decoder, SIDE_DEVICE, rows, planned) +
+               sequence->model->device_facts.slack_bytes <=
+           unused - size_min(pages, unused) + (stays_whole ? 0 : slots_left / 4);
+}
+
+/* Each chunk is a sweep of the disk, or of the link to a device, so where experts are streamed the
+ * fewest equal chunks are taken that there is room for. */
+static size_t choose_rows(const weir_sequence *sequence, size_t n_left)
+{
+    const store_plan *plan = &sequence->model->decoder->plan;
+    if (n_left <= plan->chunk || plan->long_chunk == plan->chunk)
+        return size_min(n_left, plan->chunk);
+    for (size_t n_chunks = size_divide_up(n_left, plan->long_chunk);;
+         n_chunks += 1 + n_chunks / 8) {
+        const size_t rows = size_divide_up(n_left, n_chunks);
+        if (rows <= plan->chunk)
+            return plan->chunk;
+        if (has_room_for(sequence, rows))
+            return rows;
+    }
+}
+
+weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work, weir_error *why)
+{
+    weir_model *model = sequence->model;
+    STATUS_TRY(engine_check_exact(sequence->model, sequence->state->length + work->n_tokens, why));
+    weir_status status = WEIR_OK;
+    for (chunk part = {work, model, 0, 0}; status == WEIR_OK && part.first < work->n_tokens;
+         part.first += part.count) {
+        model_pass *long_pass = NULL;
+        part.count = choose_rows(sequence, work->n_tokens - part.first);
+        if (part.count > model->decoder->plan.chunk &&
+            pass_open(&long_pass, model->decoder, part.count, NULL) != WEIR_OK)
+            part.count = model->decoder->plan.chunk;
+        status = run_chunk(sequence, long_pass ? long_pass : model->pass, &part, why);
+        pass_close(long_pass);
+        engine_pass_on_warnings(model);
+    }
+    return status;
+}
+
+typedef struct {
+    const token_draft *draft;
+    engine_judge judge;
+    void *context;
+    size_t row; /* the last that is accepted; the judge has not seen its logits unless `ended` */
+    bool ended;
+} verdict;
+
+/* A row's children come after it. */
+static bool follow_path(void *context, size_t row, const float *logits)
+{
+    verdict *v = context;
+    if (v->ended || row != v->row)
+        return true;
+    const int32_t token = v->judge(v->context, logits);
+    while (++row < v->draft->n_rows &&
+           (v->draft->parents[row] != (int32_t)v->row || v->draft->tokens[row] != token))
+        continue;
+    v->ended = row == v->draft->n_rows;
+    v->row = v->ended ? v->row : row;
+    return true;
+}
+
+weir_status engine_verify(weir_sequence *sequence, const token_draft *draft, engine_judge judge,
+                          void *context, uint64_t *n_accepted, weir_error *why)
+{
+    weir_model *model = sequence->model;
+    const size_t start = sequence->state->length;
+    model_row *rows = pass_rows(model->pass);
+    size_t end = 0;
+    for (size_t i = 0; i < draft->n_rows; i++) {
+        rows[i] = (model_row){.sequence = sequence->state,
+                              .position = i ? rows[draft->parents[i]].position + 1 : (int32_t)start,
+                              .token = draft->tokens[i],
+                              .parent = draft->parents[i],
+                              .flags = ROW_LOGITS | ROW_DRAFT};
+        end = size_max(end, (size_t)rows[i].position + 1);
+    }
+    chunk part = {&(engine_evaluation){.n_tokens = 1}, model, 0, 1};
+    verdict v = {draft, judge, context, 0, false};
+    STATUS_TRY(engine_reserve(sequence, end, why));
+    STATUS_TRY(pass_begin(model->pass, draft->n_rows, watcher_of(&part), why));
+    STATUS_TRY(pass_complete(model->pass, follow_path, &v, why));
+    model->passes++;
+    *n_accepted += (size_t)rows[v.row].position - start;
+    for (int32_t row = (int32_t)v.row; row != ROW_NO_PARENT; row = rows[row].parent)
+        sequence->tokens[rows[row].position] = rows[row].token;
+    STATUS_TRY(pass_commit_draft(model->pass, v.row, why));
+    engine_pass_on_warnings(model);
+    return drafting_follow(&(draft_commit){sequence, model->pass, start, {0}}, why);
+}
