@@ -24,6 +24,7 @@ from fixtures import (
     converter,
     gguf_file,
     hub_folder,
+    mtp,
     real,
     reference,
     vocabulary,
@@ -47,6 +48,8 @@ def write_model(folder: Path, model: catalogue.Model, llama_cpp: Path) -> None:
         ids = reference.draw_ids(network, rng)
         np.save(folder / "logits.npy", reference.logits(network, ids))
     (folder / "ids.json").write_text(json.dumps(ids) + "\n")
+    if model.has_head:
+        mtp.write(folder, network, mtp.Head(model, tensors, tokenizer), rng)
 
     if not model.has_gguf:
         return

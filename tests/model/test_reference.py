@@ -24,8 +24,9 @@ CHECKPOINTS = [
 # GGUF stores the llama3 scaling as rounded factors, where config.json gives their formula. Its
 # Qwen3.5 files order the value heads, and so the terms of a sum, differently. So does its
 # transposed attn_k_b: test_gguf_layouts.py undoes that, and then compares the bits.
+HYBRIDS = ["qwen35", "qwen35-moe", "qwen35-mtp", "qwen35-moe-mtp"]
 SAME_IN_BOTH = sorted(
-    (SAFETENSORS.keys() & GGUF.keys()) - {"llama3-rope", "qwen35", "qwen35-moe", *LATENT_MODELS}
+    (SAFETENSORS.keys() & GGUF.keys()) - {"llama3-rope", *HYBRIDS, *LATENT_MODELS}
 )
 
 
