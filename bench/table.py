@@ -64,7 +64,7 @@ class Bench:
     def weir_run(self, prompt: str, n_tokens: int) -> list[object]:
         """Spell a `weir run`. It samples, so that its tokens, and so its experts, keep changing."""
         flags = ["--ids", prompt, "-n", n_tokens, "--ignore-eos", "--no-cache", "--json"]
-        sampling = ["--temperature", 100, "--top-k", 40, "--seed", 1]
+        sampling = ["--draft", "off", "--temperature", 100, "--top-k", 40, "--seed", 1]
         return [self.args.weir, "run", self.path, *self.weir_flags, *flags, *sampling]
 
     def in_memory(self, figures: dict[str, Any]) -> dict[str, float]:

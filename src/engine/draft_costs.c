@@ -12,17 +12,17 @@ static size_t bucket_of(float confidence)
 }
 
 /* Until it has a record, a drafter is taken to be surer than it should be. */
-double odds_estimate(const draft_odds *odds, size_t rank, float confidence)
+double odds_estimate(const draft_odds *odds, odds_kind kind, float confidence)
 {
     const size_t bucket = bucket_of(confidence);
-    return (odds->at[rank > 0][bucket].hits + PRIOR_TRIES * confidence * confidence) /
-           (odds->at[rank > 0][bucket].tries + PRIOR_TRIES);
+    return (odds->at[kind][bucket].hits + PRIOR_TRIES * confidence * confidence) /
+           (odds->at[kind][bucket].tries + PRIOR_TRIES);
 }
 
-void odds_record(draft_odds *odds, size_t rank, float confidence, bool hit)
+void odds_record(draft_odds *odds, odds_kind kind, float confidence, bool hit)
 {
-    float *tries = &odds->at[rank > 0][bucket_of(confidence)].tries;
-    float *hits = &odds->at[rank > 0][bucket_of(confidence)].hits;
+    float *tries = &odds->at[kind][bucket_of(confidence)].tries;
+    float *hits = &odds->at[kind][bucket_of(confidence)].hits;
     *tries = *tries * KEPT_PER_TRY + 1;
     *hits = *hits * KEPT_PER_TRY + (float)hit;
 }
@@ -57,7 +57,7 @@ static void record_plain(draft_costs *costs, double seconds)
     costs->since_plain = 0;
     for (size_t n = 2; n <= DRAFT_MAX_ROWS; n++)
         costs->of_rows[n] -=
-            fmax(costs->of_rows[n] - linear_cost(costs->assumed_per_row, n), 0) / 256;
+            fmax(costs->of_rows[n] - linear_cost(costs->assumed_per_row, n), 0) / 1024;
 }
 
 void costs_record(draft_costs *costs, size_t n_rows, double seconds)
@@ -68,7 +68,9 @@ void costs_record(draft_costs *costs, size_t n_rows, double seconds)
     }
     const double cost = fmin(fmax(seconds / costs->plain_seconds, 1), 1.25 * (double)n_rows);
     const double per_row = (cost - 1) / (double)(n_rows - 1);
+    costs->n_drafted++; /* the first few outweigh the assumption */
     for (size_t n = 2; n <= DRAFT_MAX_ROWS; n++)
-        costs->of_rows[n] += (linear_cost(per_row, n) - costs->of_rows[n]) / (n == n_rows ? 8 : 32);
+        costs->of_rows[n] += (linear_cost(per_row, n) - costs->of_rows[n]) /
+                             (double)size_min(costs->n_drafted + 1, n == n_rows ? 8 : 32);
     costs->since_plain++;
 }

@@ -6,20 +6,27 @@
 
 enum { ODDS_BUCKETS = 10 };
 
-/* Of one drafter, by whether a guess is its first, and by its confidence. */
+typedef enum { ODDS_FIRST, ODDS_DEEPER, ODDS_RUNNER_UP, ODDS_KINDS } odds_kind;
+
+static inline odds_kind odds_kind_of(size_t depth, size_t rank)
+{
+    return rank ? ODDS_RUNNER_UP : depth ? ODDS_DEEPER : ODDS_FIRST;
+}
+
+/* Of one drafter, by a guess's kind and its confidence. */
 typedef struct {
     struct {
         float tries, hits;
-    } at[2][ODDS_BUCKETS];
+    } at[ODDS_KINDS][ODDS_BUCKETS];
 } draft_odds;
 
-double odds_estimate(const draft_odds *odds, size_t rank, float confidence);
-void odds_record(draft_odds *odds, size_t rank, float confidence, bool hit);
+double odds_estimate(const draft_odds *odds, odds_kind kind, float confidence);
+void odds_record(draft_odds *odds, odds_kind kind, float confidence, bool hit);
 
 typedef struct {
     double assumed_per_row;
     double plain_seconds;              /* 0 until one has been timed */
-    size_t n_plain, since_plain;       /* passes */
+    size_t n_plain, n_drafted, since_plain;       /* passes */
     double of_rows[DRAFT_MAX_ROWS + 1]; /* the time of a pass with so many */
 } draft_costs;
 

@@ -57,7 +57,7 @@ weir_status drafting_follow(const draft_commit *commit, weir_error *why)
 static double chance_of(const model_drafting *d, size_t source, size_t depth, size_t rank)
 {
     const float confidence = d->guesses[source][depth].at[rank].confidence;
-    return d->adapts ? odds_estimate(&d->odds[source], rank, confidence) : confidence;
+    return d->adapts ? odds_estimate(&d->odds[source], odds_kind_of(depth, rank), confidence) : confidence;
 }
 
 /* The first guess below tau still gets a row, but none follows it. */
@@ -180,7 +180,7 @@ static void judge_guesses(model_drafting *d, size_t source, const int32_t *token
     for (size_t depth = 0; depth < size_min(d->depths[source], n_tokens); depth++) {
         const draft_guess *guess = &d->guesses[source][depth];
         for (size_t rank = 0; rank < guess->count; rank++)
-            odds_record(&d->odds[source], rank, guess->at[rank].confidence,
+            odds_record(&d->odds[source], odds_kind_of(depth, rank), guess->at[rank].confidence,
                         guess->at[rank].token == tokens[depth]);
         if (guess->at[0].token != tokens[depth])
             break;

@@ -1,5 +1,5 @@
 /* Wherever a layer or an expert runs, the logits are the CPU's. */
-#include "support/runs.h"
+#include "support/drafts.h"
 #include "support/twin.h"
 
 enum { N_TOKENS = 14, N_PREFIX = 9 };
@@ -56,6 +56,30 @@ TEST(every_split_of_layers_gives_the_cpus_logits)
                 require_cpus_logits(models[m], &options, (device_seams){.n_host_layers = n})
                     .device_layers,
                 n_layers - n);
+    }
+}
+
+/* A leaf is accepted in each pass. The second reply starts from a snapshot. */
+TEST(drafts_and_snapshots_give_the_cpus_reply_on_any_split)
+{
+    static const char *const paths[] = {MODEL("qwen35-moe-mtp"), MODEL("glm-moe")};
+    for (size_t i = 0; i < 3 * COUNT_OF(paths); i++) {
+        const known_reply known = reply_without_drafts(paths[i / 3], 5, 5, true);
+        scripted_drafter script = scripted_drafter_new();
+        script.truth = known.tokens;
+        script.chain_length = 2;
+        script.wrong_depth = i % 2;
+        script.right_rank = 1;
+        weir_options options = on_device();
+        options.draft = "mtp";
+        engine_seams seams = {.device = {.n_host_layers = i % 3}};
+        weir_sequence *sequence = open_sequence(paths[i / 3], &options, &seams);
+        assert_true(require_same_reply(sequence, &known).drafted > 0);
+        sequence->model->drafting.drafters[DRAFTER_MTP] = &script.base;
+        const weir_reply reply = require_same_reply(sequence, &known);
+        assert_true(reply.cached_tokens == 4 && reply.passes == 2);
+        close_sequence_and_model(sequence);
+        free(known.tokens);
     }
 }
 
@@ -283,6 +307,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_split_of_layers_gives_the_cpus_logits),
+        cmocka_unit_test(drafts_and_snapshots_give_the_cpus_reply_on_any_split),
         cmocka_unit_test(every_share_of_experts_gives_the_cpus_logits),
         cmocka_unit_test(experts_sent_through_the_device_give_the_cpus_logits),
         cmocka_unit_test(slots_refreshed_in_place_give_the_cpus_logits),

@@ -34,8 +34,9 @@ def test_greedy_follows_the_logits(weir, run, tmp_path):
     assert result["text"] == Tokenizer.from_file(str(MODEL / "tokenizer.json")).decode(
         result["ids"]
     )
-    counts = [result[key] for key in ("prompt_tokens", "cached_tokens", "passes", "finish_reason")]
-    assert counts == [10, 0, 69, "length"]
+    counts = [result[key] for key in ("prompt_tokens", "cached_tokens", "finish_reason")]
+    assert counts == [10, 0, "length"]
+    assert result["passes"] + result["accepted"] == 69
 
 
 def test_penalties(weir, run, tmp_path):

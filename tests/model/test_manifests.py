@@ -104,6 +104,10 @@ def build_sparse(reference_data, folder, name):
     return model
 
 
+def is_of_mtp_head(release, name):
+    return name.startswith(("model.layers.78.", "blk.78.") if release.startswith("GLM") else "mtp.")
+
+
 def is_skipped(release, name):
     if not release.startswith("GLM"):
         return name.startswith(("model.visual.", "mtp."))
@@ -171,7 +175,8 @@ def test_every_tensor_is_bound_or_skipped(build, weir_json, reference_data, tmp_
     found = Counter(read_markers(build, model, experts))
     assert (list(planted - found), list(found - planted)) == ([], [])
 
-    plan = weir_json("plan", model.path, "--no-probe", "--memory", "256G")
+    planning = ["plan", model.path, "--no-probe", "--memory", "256G"]
+    plan = weir_json(*planning, "--draft", "off")
     resident_bytes, routed_bytes = plan["resident_bytes"], plan["routed_bytes"]
     assert sum(kind["tensors"] for kind in plan["skipped"]) == len(skipped)
     assert sum(kind["bytes"] for kind in plan["skipped"]) == sum(skipped)
@@ -185,6 +190,13 @@ def test_every_tensor_is_bound_or_skipped(build, weir_json, reference_data, tmp_
         assert round((resident_bytes + embedding) / 1e9, 1) == dense_gb
         assert routed_bytes == 19_200 * expert_bytes
         assert plan["routed_bytes_per_token"] == 600 * expert_bytes
+
+    head = sum(t.size for n, t in model.tensors.items() if is_of_mtp_head(release, n))
+    if head:
+        drafting = weir_json(*planning)
+        added = drafting["resident_bytes"] + drafting["routed_bytes"] - resident_bytes - routed
+        assert drafting["uses_mtp_head"] and head <= added < 1.01 * head
+    assert head or release.startswith("Kolibri")
 
 
 @pytest.mark.parametrize("release", ["fp8", "bf16"])

@@ -150,7 +150,7 @@ static model_row chain_row(weir_sequence *sequence, const int32_t *tokens, int32
                            int32_t parent, unsigned flags)
 {
     return (model_row){sequence->state, position, tokens[position],
-                       position ? parent : ROW_NO_PARENT, ROW_LOGITS | flags};
+                       position ? parent : ROW_NO_PARENT, .flags = ROW_LOGITS | flags};
 }
 
 /* One pass interleaves two sequences; a second pass runs a third between its layers. */
