@@ -126,7 +126,8 @@ typedef struct {
      * logits. A model with latent attention refuses it. By default they follow the precision. */
     const char *kv_format;
     /* How weir_generate guesses tokens ahead, which never changes a reply: "auto", "off", "mtp" for
-     * the model's own head, or "lookup" in the context. "off" also spares weir_evaluate the head. */
+     * the model's own head, or "lookup" in the context. "off" also spares weir_evaluate the head.
+     */
     const char *draft;
     int32_t draft_rows;   /* most in a pass that verifies guesses, up to 16 */
     float draft_tau;      /* no guess follows a less confident one; negative leaves it to Weir */
@@ -134,14 +135,16 @@ typedef struct {
 } weir_options;
 #define WEIR_OPTIONS_INIT                                                                          \
     {                                                                                              \
-        .size = sizeof(weir_options), .expert_cache_bytes = WEIR_NO_LIMIT, .draft_tau = -1, .cache_bytes = WEIR_DEFAULT_CACHE_BYTES \
+        .size = sizeof(weir_options), .expert_cache_bytes = WEIR_NO_LIMIT, .draft_tau = -1,        \
+        .cache_bytes = WEIR_DEFAULT_CACHE_BYTES                                                    \
     }
 
 /* Opens a folder of safetensors files or a GGUF file, in place. `options` may be NULL. */
 WEIR_API weir_status weir_model_open(const char *path, const weir_options *options,
                                      weir_model **out, weir_error *error);
 
-/* Close a model's sequences and snapshots, and free what its tokenizer returned, first. NULL is allowed. */
+/* Close a model's sequences and snapshots, and free what its tokenizer returned, first. NULL is
+ * allowed. */
 WEIR_API void weir_model_close(weir_model *model);
 
 /* The model's own tokenizer, which closes with the model. Fails if the files hold none that Weir

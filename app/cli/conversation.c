@@ -112,7 +112,8 @@ void conversation_print_speed(const loaded_model *loaded, const written_reply *w
     if (reply->passes)
         fprintf(stderr, ", %.1f/s", speed->decode_tok_s);
     if (reply->drafted)
-        fprintf(stderr, ", %.2f a pass", 1 + speed_ratio((double)reply->accepted, (double)reply->passes));
+        fprintf(stderr, ", %.2f a pass",
+                1 + speed_ratio((double)reply->accepted, (double)reply->passes));
     if (loaded->info.device[0] && reply->passes) {
         fputs("; ", stderr);
         speed_print_device(speed, &loaded->info, stderr);

@@ -11,7 +11,8 @@ double speed_ratio(double amount, double per)
 
 speed_figures speed_of_decode(const weir_reply *reply)
 {
-    const double n = (double)(reply->passes + reply->accepted), lookups = (double)reply->expert_lookups;
+    const double n = (double)(reply->passes + reply->accepted),
+                 lookups = (double)reply->expert_lookups;
     return (speed_figures){
         .decode_tok_s = speed_ratio(n, reply->decode_seconds),
         .disk_bytes_per_token = speed_ratio((double)reply->disk_bytes, n),

@@ -63,9 +63,12 @@ static weir_status feed_chunks(checker *c, weir_sequence *sequence, feed how, si
     for (size_t call = 0; c->first < end; call++) {
         const size_t count = size_min(next_count(c, how, call), end - c->first);
         const bool faulty = c->request.inject_fault && how == FEED_GENERATION && call == 1;
-        const engine_evaluation work = {
-            c->request.tokens + c->first, count, how == FEED_GENERATION ? 1 : count, take_logits, c,
-            .row_flags = faulty ? ROW_MISPLACE : 0};
+        const engine_evaluation work = {c->request.tokens + c->first,
+                                        count,
+                                        how == FEED_GENERATION ? 1 : count,
+                                        take_logits,
+                                        c,
+                                        .row_flags = faulty ? ROW_MISPLACE : 0};
         STATUS_TRY(engine_evaluate(sequence, &work, why));
         if (count == 1 && model->progress) /* a lone token reports none of its own worth showing */
             model->progress(model->progress_context, WEIR_STAGE_EVALUATE, c->first + 1,
@@ -141,9 +144,10 @@ static weir_status run_arm(checker *c, weir_model *model, const char *name, feed
     c->arm = (weir_check_arm){.name = name};
     c->recording = how == FEED_WHOLE;
     c->first = 0;
-    const weir_status status = how == FEED_DRAFTS     ? feed_drafts(c, sequence, why)
-                               : how == FEED_RESTORED ? feed_restored(c, sequence, why)
-                                                      : feed_chunks(c, sequence, how, c->request.n_tokens, why);
+    const weir_status status = how == FEED_DRAFTS ? feed_drafts(c, sequence, why)
+                               : how == FEED_RESTORED
+                                   ? feed_restored(c, sequence, why)
+                                   : feed_chunks(c, sequence, how, c->request.n_tokens, why);
     weir_sequence_close(sequence);
     if (status == WEIR_OK)
         c->request.on_arm(c->request.context, &c->arm);

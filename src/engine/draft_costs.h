@@ -1,5 +1,5 @@
-/* What `auto` learns as it goes: how often guesses come true, and what extra rows cost. Times are in
- * plain passes, of one row. */
+/* What `auto` learns as it goes: how often guesses come true, and what extra rows cost. Times are
+ * in plain passes, of one row. */
 #pragma once
 
 #include "model/pass.h"
@@ -25,9 +25,9 @@ void odds_record(draft_odds *odds, odds_kind kind, float confidence, bool hit);
 
 typedef struct {
     double assumed_per_row;
-    double plain_seconds;              /* 0 until one has been timed */
-    size_t n_plain, n_drafted, since_plain;       /* passes */
-    double of_rows[DRAFT_MAX_ROWS + 1]; /* the time of a pass with so many */
+    double plain_seconds;                   /* 0 until one has been timed */
+    size_t n_plain, n_drafted, since_plain; /* passes */
+    double of_rows[DRAFT_MAX_ROWS + 1];     /* the time of a pass with so many */
 } draft_costs;
 
 void costs_init(draft_costs *costs, const model_decoder *decoder);

@@ -10,8 +10,9 @@ typedef struct {
     size_t count;
     struct {
         int32_t token;
-        float confidence; /* from 0 to 1 */
-    } at[DRAFT_CANDIDATES]; /* distinct tokens. The first goes on the chain; the rest may be leaves. */
+        float confidence;   /* from 0 to 1 */
+    } at[DRAFT_CANDIDATES]; /* distinct tokens. The first goes on the chain; the rest may be leaves.
+                             */
 } draft_guess;
 
 /* The positions from `start` to the sequence's length, which `pass` has just committed. */

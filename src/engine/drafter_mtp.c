@@ -17,17 +17,17 @@ static weir_status follow(drafter *self, const draft_commit *commit, weir_error 
     model_row *rows = pass_rows(commit->pass);
     size_t n_rows = 0;
     for (size_t next = commit->start + !state->had_hidden; next < state->length; next++)
-        rows[n_rows++] = (model_row){
-            .sequence = state,
-            .position = (int32_t)next - 1,
-            .token = commit->sequence->tokens[next],
-            .parent = ROW_NO_PARENT,
-            .hidden = next > commit->start ? (int32_t)(next - commit->start) - 1
-                                           : ROW_EARLIER_HIDDEN};
+        rows[n_rows++] =
+            (model_row){.sequence = state,
+                        .position = (int32_t)next - 1,
+                        .token = commit->sequence->tokens[next],
+                        .parent = ROW_NO_PARENT,
+                        .hidden = next > commit->start ? (int32_t)(next - commit->start) - 1
+                                                       : ROW_EARLIER_HIDDEN};
     if (n_rows == 0)
         return WEIR_OK;
-    STATUS_TRY(
-        pass_begin_mtp(commit->pass, n_rows, state->decoder->spec.vocabulary, commit->watcher, why));
+    STATUS_TRY(pass_begin_mtp(commit->pass, n_rows, state->decoder->spec.vocabulary,
+                              commit->watcher, why));
     return pass_complete(commit->pass, NULL, NULL, why);
 }
 

@@ -16,8 +16,10 @@ weir_status drafting_check_options(const weir_options *options, weir_error *why)
     if (!engine_drafts_by(options, "auto") && !engine_drafts_by(options, "off") &&
         !engine_drafts_by(options, "mtp") && !engine_drafts_by(options, "lookup"))
         return status_fail(why, WEIR_BAD_ARGUMENT,
-                           "there is no drafter '%s'; use auto, off, mtp or lookup", options->draft);
-    if (options->draft_rows < 0 || options->draft_rows > DRAFT_MAX_ROWS || !(options->draft_tau <= 1))
+                           "there is no drafter '%s'; use auto, off, mtp or lookup",
+                           options->draft);
+    if (options->draft_rows < 0 || options->draft_rows > DRAFT_MAX_ROWS ||
+        !(options->draft_tau <= 1))
         return status_fail(why, WEIR_BAD_ARGUMENT,
                            "%d draft rows or a tau of %g are out of range; use at most %d and 1",
                            options->draft_rows, options->draft_tau, DRAFT_MAX_ROWS);
@@ -57,7 +59,8 @@ weir_status drafting_follow(const draft_commit *commit, weir_error *why)
 static double chance_of(const model_drafting *d, size_t source, size_t depth, size_t rank)
 {
     const float confidence = d->guesses[source][depth].at[rank].confidence;
-    return d->adapts ? odds_estimate(&d->odds[source], odds_kind_of(depth, rank), confidence) : confidence;
+    return d->adapts ? odds_estimate(&d->odds[source], odds_kind_of(depth, rank), confidence)
+                     : confidence;
 }
 
 /* The first guess below tau still gets a row, but none follows it. */

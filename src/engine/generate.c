@@ -175,8 +175,9 @@ static weir_status write_reply(generator *g, weir_reply *reply, weir_error *why)
     const bool met_context = !g->met_end && !g->stream.stopped && !g->stream.cancelled &&
                              g->n_tokens - g->n_prompt != (size_t)g->settings.max_tokens;
     /* The context may have been planned to end where the model is exact. */
-    return met_context && model->context_is_planned ? engine_check_exact(model, g->n_tokens + 1, why)
-                                                    : WEIR_OK;
+    return met_context && model->context_is_planned
+               ? engine_check_exact(model, g->n_tokens + 1, why)
+               : WEIR_OK;
 }
 
 static weir_status read_prompt(generator *g, const int32_t *prompt, weir_reply *reply,

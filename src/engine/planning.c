@@ -91,7 +91,8 @@ weir_status engine_plan(weir_model *model, const weir_options *options, const en
     model_decoder *decoder = model->decoder;
     const size_t asked = options->draft_rows ? (size_t)options->draft_rows : USUAL_DRAFT_ROWS;
     const size_t n_rows = asked > 1 && !engine_drafts_by(options, "off") ? asked : 0;
-    const bool is_auto = engine_drafts_by(options, "auto"), by_mtp = engine_drafts_by(options, "mtp");
+    const bool is_auto = engine_drafts_by(options, "auto"),
+               by_mtp = engine_drafts_by(options, "mtp");
     if (by_mtp && decoder->mtp.status != WEIR_OK)
         return status_fail(why, decoder->mtp.status, "%s; use --draft auto or lookup",
                            decoder->mtp.why.message);

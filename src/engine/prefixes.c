@@ -52,7 +52,8 @@ static size_t bytes_to_spare(weir_model *model, model_side side)
 {
     const model_decoder *decoder = model->decoder;
     const backend *device = decoder->sides[SIDE_DEVICE];
-    size_t spare = side == SIDE_HOST ? mem_available(&model->budget) : device->ops->free_bytes(device);
+    size_t spare =
+        side == SIDE_HOST ? mem_available(&model->budget) : device->ops->free_bytes(device);
     if (decoder->plan.streams && side == SIDE_HOST)
         spare = size_max(spare, experts_bytes_to_spare(decoder->experts));
     else if (decoder->plan.streams)
@@ -272,7 +273,8 @@ void prefixes_save(weir_sequence *sequence, bool with_sequence)
     for (size_t i = 0, last = 0; forgets && i < prefixes->n_kept; i++) {
         weir_snapshot *kept = prefixes->kept[i];
         const size_t length = kept->state->length;
-        if (!kept->saved && (last < NUMERICS_PAGE || length < last || length >= last + LEAST_SAVED_GAP)) {
+        if (!kept->saved &&
+            (last < NUMERICS_PAGE || length < last || length >= last + LEAST_SAVED_GAP)) {
             save(model, kept->state, kept->tokens);
             last = length;
         }

@@ -1,7 +1,7 @@
-/* An entry, version 1, little-endian: "WEIRSTAT", u32 version, u32 kind, u64 length, the 128-bit key
- * and hash; each layer's page or state in order, as the back ends hold it; a u64 checksum of those
- * layers, the XXH3 of each PIECE_BYTES of a layer seeded by the one before. A `state` entry of a
- * model with an MTP head ends in the hidden row. */
+/* An entry, version 1, little-endian: "WEIRSTAT", u32 version, u32 kind, u64 length, the 128-bit
+ * key and hash; each layer's page or state in order, as the back ends hold it; a u64 checksum of
+ * those layers, the XXH3 of each PIECE_BYTES of a layer seeded by the one before. A `state` entry
+ * of a model with an MTP head ends in the hidden row. */
 #include "engine/prompt_files.h"
 
 #include <errno.h>
@@ -82,7 +82,9 @@ static size_t part_bytes(const model_decoder *decoder, entry_kind kind, size_t l
         return spec->deltanet.n_taps ? spec->hidden * sizeof(float) : 0;
     if (own->mixer == MIXER_DELTANET)
         return kind == ENTRY_STATE ? deltanet_state_bytes(&spec->deltanet) : 0;
-    return kind == (own->heads.window ? ENTRY_WINDOW : ENTRY_PAGES) ? state_page_bytes(decoder, layer) : 0;
+    return kind == (own->heads.window ? ENTRY_WINDOW : ENTRY_PAGES)
+               ? state_page_bytes(decoder, layer)
+               : 0;
 }
 
 weir_status prompt_files_open(prompt_files **out, const model_decoder *decoder,
@@ -174,7 +176,8 @@ size_t prompt_files_find(const prompt_files *files, const int32_t *tokens, size_
     *n_shared = 0;
     if (search.before && search.kinds && prompt_folder_is_private(files->root.text)) {
         for (size_t page = 1; page < state_pages_for(n_tokens); page++)
-            search.before[page] = hash_prefix(search.before[page - 1], tokens, page * NUMERICS_PAGE);
+            search.before[page] =
+                hash_prefix(search.before[page - 1], tokens, page * NUMERICS_PAGE);
         prompt_folder_visit(files->folder.text, note_entry, &search);
         for (length = n_tokens; length > 0; length--) {
             *n_shared = size_max(*n_shared, search.kinds[length] ? length : 0);
@@ -348,7 +351,8 @@ static bool write_entry(const prefix_walk *walk)
 
 static weir_status cannot_write(const prompt_files *files, weir_error *why)
 {
-    return status_fail(why, WEIR_IO, "cannot write in %s: %s; use another --cache-dir, or --no-cache",
+    return status_fail(why, WEIR_IO,
+                       "cannot write in %s: %s; use another --cache-dir, or --no-cache",
                        files->root.text, strerror(errno));
 }
 

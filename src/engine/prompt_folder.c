@@ -115,8 +115,8 @@ bool prompt_folder_make(const char *root, const char *folder, const char *model_
            prompt_folder_end(stream, partial.text, label.text, fputs(model_path, stream) >= 0);
 }
 
-void prompt_folder_visit(const char *folder, void (*visit)(void *context, const prompt_entry *entry),
-                         void *context)
+void prompt_folder_visit(const char *folder,
+                         void (*visit)(void *context, const prompt_entry *entry), void *context)
 {
     DIR *listing = opendir(folder);
     if (!listing)
@@ -156,9 +156,9 @@ static bool sweep_model(const char *folder, folder_sweep *sweep)
              !parse_name(item->d_name, &entry)) ||
             fstatat(dirfd(listing), item->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
-        const stored_file file = {
-            (uint64_t)facts.st_mtim.tv_sec * NANOSECONDS + (uint64_t)facts.st_mtim.tv_nsec,
-            prompt_folder_cost((uint64_t)facts.st_size), entry.length};
+        const stored_file file = {(uint64_t)facts.st_mtim.tv_sec * NANOSECONDS +
+                                      (uint64_t)facts.st_mtim.tv_nsec,
+                                  prompt_folder_cost((uint64_t)facts.st_size), entry.length};
         if (sweep->keeps(sweep->context, &file))
             n_left++;
         else if (unlinkat(dirfd(listing), item->d_name, 0) == 0 || errno == ENOENT)
@@ -229,7 +229,8 @@ uint64_t prompt_folder_trim(const char *root, mem_budget *budget, uint64_t limit
                             uint64_t since)
 {
     file_census census = {.budget = budget,
-                          .abandoned_before = ((uint64_t)time(NULL) - ABANDONED_SECONDS) * NANOSECONDS};
+                          .abandoned_before =
+                              ((uint64_t)time(NULL) - ABANDONED_SECONDS) * NANOSECONDS};
     sweep_models(root, (folder_sweep){.keeps = count_file, .context = &census});
     struct statvfs disk;
     if (statvfs(root, &disk) == 0)

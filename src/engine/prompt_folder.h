@@ -34,8 +34,8 @@ FILE *prompt_folder_begin(const char *folder, file_path *partial);
 /* Closes the stream, and gives the file its name if it is `whole`, or else removes it. */
 bool prompt_folder_end(FILE *stream, const char *partial, const char *path, bool whole);
 
-void prompt_folder_visit(const char *folder, void (*visit)(void *context, const prompt_entry *entry),
-                         void *context);
+void prompt_folder_visit(const char *folder,
+                         void (*visit)(void *context, const prompt_entry *entry), void *context);
 
 /* Removes the entries that have gone unused longest, of any model, until `wanted` more bytes would
  * fit within `limit` and within half of the disk's free space. Those from `since` on, in

@@ -21,7 +21,8 @@ static weir_status open_sequence(weir_model *model, weir_sequence **out, weir_er
 weir_status weir_sequence_open(weir_model *model, weir_sequence **out, weir_error *error)
 {
     weir_status status;
-    while ((status = open_sequence(model, out, error)) == WEIR_NO_MEMORY && prefixes_give_way(model))
+    while ((status = open_sequence(model, out, error)) == WEIR_NO_MEMORY &&
+           prefixes_give_way(model))
         continue;
     return status;
 }

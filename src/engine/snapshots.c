@@ -42,8 +42,9 @@ weir_status weir_snapshot_restore(weir_sequence *sequence, const weir_snapshot *
                                   size_t length, weir_error *error)
 {
     if (snapshot->state->decoder != sequence->model->decoder)
-        return status_fail(error, WEIR_BAD_ARGUMENT,
-                           "the snapshot is of another model; restore it into a sequence of its own");
+        return status_fail(
+            error, WEIR_BAD_ARGUMENT,
+            "the snapshot is of another model; restore it into a sequence of its own");
     if (length != snapshot->state->length)
         return status_fail(error, WEIR_BAD_ARGUMENT,
                            "a snapshot of %zu tokens cannot be restored at %zu; use an earlier "

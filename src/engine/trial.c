@@ -390,7 +390,8 @@ weir_status trial_run(const model_decoder *decoder, thread_team *team, bool own_
         t.n_tried = 0;
         try_rows(&t);
         try_matmul(&t, &decoder->head, false);
-        for (size_t layer = decoder->n_host_layers; layer < spec_layers_in_use(&decoder->spec); layer++)
+        for (size_t layer = decoder->n_host_layers; layer < spec_layers_in_use(&decoder->spec);
+             layer++)
             try_layer(&t, layer);
     }
     return t.pair.status;

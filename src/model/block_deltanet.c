@@ -5,20 +5,20 @@ void block_recur(model_pass *pass, size_t layer, recurrence_rows in, size_t firs
 {
     const model_decoder *decoder = pass->decoder;
     const deltanet_weights *delta = &decoder->layers[layer].delta;
-    pass->device->ops->deltanet(pass->device,
-                                &(op_deltanet){.qkv = in.qkv,
-                                               .gates = in.gates,
-                                               .steps = in.steps,
-                                               .betas = in.betas,
-                                               .taps = delta->taps,
-                                               .rates = delta->rates,
-                                               .step_bias = delta->step_bias,
-                                               .norm = delta->norm,
-                                               .rows = block_rows_from(pass, first),
-                                               .n_rows = count,
-                                               .state_offset = state_recurrent_offset(decoder, layer),
-                                               .shape = decoder->spec.deltanet,
-                                               .epsilon = decoder->spec.epsilon});
+    pass->device->ops->deltanet(
+        pass->device, &(op_deltanet){.qkv = in.qkv,
+                                     .gates = in.gates,
+                                     .steps = in.steps,
+                                     .betas = in.betas,
+                                     .taps = delta->taps,
+                                     .rates = delta->rates,
+                                     .step_bias = delta->step_bias,
+                                     .norm = delta->norm,
+                                     .rows = block_rows_from(pass, first),
+                                     .n_rows = count,
+                                     .state_offset = state_recurrent_offset(decoder, layer),
+                                     .shape = decoder->spec.deltanet,
+                                     .epsilon = decoder->spec.epsilon});
 }
 
 void block_deltanet(model_pass *pass, size_t layer)

@@ -83,7 +83,8 @@ static void guess_next_layer(model_pass *pass, size_t layer)
     const size_t next = layer + 1, n_rows = size_min(size_min(pass->n_active, pass->slice_capacity),
                                                      DECODER_GUESS_ROWS);
     /* The last layer may route only the rows that want logits, which are most often the last. */
-    const size_t n_guessed = next + 1 == pass->end_layer ? size_min(n_rows, pass->n_finishing) : n_rows;
+    const size_t n_guessed =
+        next + 1 == pass->end_layer ? size_min(n_rows, pass->n_finishing) : n_rows;
     if (next == pass->end_layer || !n_guessed || decoder_side_of(decoder, next) != pass->side ||
         !experts_want_guess(decoder->experts, next))
         return;

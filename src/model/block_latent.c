@@ -36,14 +36,15 @@ static void store_rows(model_pass *pass, size_t layer, size_t first, size_t from
     const backend_ref index_keys = pass_row(pass->index_k, from, spec->indexer.head_dim);
     pass->device->ops->store_latents(
         pass->device,
-        &(op_store_latents){.at = slice_of(pass, layer, first + from, count),
-                            .latents = pass_row(pass->v, from, spec->latent.rank + spec->latent.rotary_dim),
-                            .norm = own->norm,
-                            .index_keys = own->index_k.rows ? index_keys : (backend_ref){0},
-                            .index_norm = own->index_norm,
-                            .index_bias = own->index_bias,
-                            .epsilon = spec->epsilon,
-                            .index_epsilon = INDEX_EPSILON});
+        &(op_store_latents){
+            .at = slice_of(pass, layer, first + from, count),
+            .latents = pass_row(pass->v, from, spec->latent.rank + spec->latent.rotary_dim),
+            .norm = own->norm,
+            .index_keys = own->index_k.rows ? index_keys : (backend_ref){0},
+            .index_norm = own->index_norm,
+            .index_bias = own->index_bias,
+            .epsilon = spec->epsilon,
+            .index_epsilon = INDEX_EPSILON});
 }
 
 static void project_latents(model_pass *pass, size_t layer, size_t first, size_t count,

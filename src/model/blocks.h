@@ -48,8 +48,8 @@ struct model_pass {
     backend_ref guess_normed, guess_choices; /* as normed and choices, for the next layer */
     backend_ref sums;                        /* int64 [capacity * hidden]; zero between layers */
     backend_ref logits;                      /* [DECODER_LOGIT_ROWS][vocabulary] */
-    backend_ref joined; /* [slice][2 * hidden]: the MTP head's inputs */
-    backend_ref pairs;  /* int32 [slice][2]: where those lie, in rows from `residual` */
+    backend_ref joined;                      /* [slice][2 * hidden]: the MTP head's inputs */
+    backend_ref pairs; /* int32 [slice][2]: where those lie, in rows from `residual` */
 
     uint8_t *host_block;
     backend_buffer *host_block_pins[SIDE_COUNT]; /* only with a device */

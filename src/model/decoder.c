@@ -136,10 +136,12 @@ static backend_limits limits_for(const model_spec *spec, model_side side, size_t
                                  size_t chunk)
 {
     const backend_latent *latent = &spec->latent;
-    const size_t inputs[] = {
-        spec->hidden * (1 + spec->uses_mtp), spec->deltanet.n_value_heads * spec->deltanet.value_dim,
-        spec->query_rank,  latent->rank,
-        latent->plain_dim, latent->n_heads * latent->value_dim};
+    const size_t inputs[] = {spec->hidden * (1 + spec->uses_mtp),
+                             spec->deltanet.n_value_heads * spec->deltanet.value_dim,
+                             spec->query_rank,
+                             latent->rank,
+                             latent->plain_dim,
+                             latent->n_heads * latent->value_dim};
     backend_limits limits = {.rows = decoder_slice(side, chunk),
                              .context = context,
                              .latent = *latent,
@@ -147,7 +149,8 @@ static backend_limits limits_for(const model_spec *spec, model_side side, size_t
                              .deltanet = spec->deltanet};
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         limits.columns = size_max(limits.columns, inputs[i]);
-    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec_layers_in_use(spec); layer++) {
+    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec_layers_in_use(spec);
+         layer++) {
         const backend_heads *heads = &layer->heads;
         limits.ffn_width =
             size_max(limits.ffn_width, size_max(layer->ffn_width, layer->shared_width));
@@ -171,7 +174,8 @@ size_t decoder_working_bytes(const model_decoder *decoder, model_side side, size
     const backend *owner = decoder->sides[side];
     const backend_limits limits = limits_for(&decoder->spec, side, context, chunk);
     return decoder_buffer_cost(side, owner->ops->scratch_bytes(owner, &limits)) +
-           pass_bytes(decoder, side, chunk, chunk) + state_bytes(decoder, side, context, chunk) + tree_bytes(decoder, side, context);
+           pass_bytes(decoder, side, chunk, chunk) + state_bytes(decoder, side, context, chunk) +
+           tree_bytes(decoder, side, context);
 }
 
 void decoder_cost(const model_decoder *decoder, plan_input *input)

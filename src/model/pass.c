@@ -242,7 +242,8 @@ static backend_ref finish_rows(model_pass *pass)
     if (pass->n_active)
         block_norm(pass, is_trunk ? decoder->final_norm : decoder->mtp.final_norm, 0,
                    pass->n_active);
-    for (size_t i = 0; decoder->spec.uses_mtp && is_trunk && !pass->is_draft && i < pass->n_rows; i++)
+    for (size_t i = 0; decoder->spec.uses_mtp && is_trunk && !pass->is_draft && i < pass->n_rows;
+         i++)
         if (pass->batch[i].snapshot || i + 1 == pass->n_rows ||
             pass->batch[i + 1].parent != (int32_t)i)
             keep_hidden_row(pass, i);

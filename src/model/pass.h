@@ -66,9 +66,10 @@ typedef struct {
 /* Takes the rows, whose tokens and positions are in range. */
 weir_status pass_begin(model_pass *pass, size_t n_rows, pass_watcher watcher, weir_error *why);
 
-/* The same for the MTP head, whose one layer the rows then go through. A row has the position of its
- * hidden row and the token after that. The caller has reserved the positions, and nothing commits.
- * Only the first `n_scored` logits are computed, a multiple of 256 or all; the rest are very low. */
+/* The same for the MTP head, whose one layer the rows then go through. A row has the position of
+ * its hidden row and the token after that. The caller has reserved the positions, and nothing
+ * commits. Only the first `n_scored` logits are computed, a multiple of 256 or all; the rest are
+ * very low. */
 weir_status pass_begin_mtp(model_pass *pass, size_t n_rows, size_t n_scored, pass_watcher watcher,
                            weir_error *why);
 

@@ -6,7 +6,8 @@ static weir_status embed(model_pass *pass, const model_row *row, float *out, wei
 {
     const model_spec *spec = &pass->decoder->spec;
     const store_matrix *table = &pass->decoder->embedding;
-    const bool blank = pass->next_layer == spec->n_layers && spec->mtp_blanks_start && !row->position;
+    const bool blank =
+        pass->next_layer == spec->n_layers && spec->mtp_blanks_start && !row->position;
     STATUS_TRY(store_read_row(table, (size_t)row->token, pass->embedding_row, out, why));
     for (size_t i = 0; i < table->columns; i++)
         out[i] *= blank ? 0 : spec->embedding_scale;
@@ -53,11 +54,10 @@ static void gather_hidden_rows(model_pass *pass)
                 break;
         const side_state *state = &row->sequence->sides[pass->side];
         const backend_ref from =
-            row->hidden >= 0
-                ? pass_row(pass->normed, (size_t)row->hidden, hidden)
-                : state_hidden_row(pass->decoder, row->hidden == ROW_LAST_HIDDEN
-                                                      ? state->recurrent
-                                                      : state->next_recurrent);
+            row->hidden >= 0 ? pass_row(pass->normed, (size_t)row->hidden, hidden)
+                             : state_hidden_row(pass->decoder, row->hidden == ROW_LAST_HIDDEN
+                                                                   ? state->recurrent
+                                                                   : state->next_recurrent);
         backend_copy(pass->device, pass_row(pass->residual, first, hidden), from,
                      (end - first) * hidden * sizeof(float));
     }

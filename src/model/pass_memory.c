@@ -43,7 +43,8 @@ static size_t lay_out_side(model_pass *pass, model_side side, size_t chunk)
             size_max(kv_width, size_max(spec->query_rank, latent->rank + latent->rotary_dim));
         wide_width = size_max(wide_width, latent->n_heads * latent->rank);
     }
-    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec_layers_in_use(spec); layer++) {
+    for (const layer_spec *layer = spec->layers; layer < spec->layers + spec_layers_in_use(spec);
+         layer++) {
         q_width = size_max(q_width, layer->heads.n_heads * layer->heads.head_dim);
         kv_width = size_max(kv_width, layer->heads.n_kv_heads * layer->heads.head_dim);
         n_experts = size_max(n_experts, layer->n_experts);

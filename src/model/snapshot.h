@@ -1,5 +1,5 @@
-/* A sequence's state at one length, which never changes. It shares the sequence's pages, has its own
- * copy of the recurrent state, and is closed by state_close. */
+/* A sequence's state at one length, which never changes. It shares the sequence's pages, has its
+ * own copy of the recurrent state, and is closed by state_close. */
 #pragma once
 
 #include "model/state.h"

@@ -54,7 +54,8 @@ size_t state_table_bytes(const model_decoder *decoder, size_t context);
 /* A side's recurrent layers before `end`. */
 size_t state_count_recurrent(const model_decoder *decoder, model_side side, size_t end);
 
-/* Of a side's `recurrent` buffer; where a layer's state starts in its side's; and the hidden row. */
+/* Of a side's `recurrent` buffer; where a layer's state starts in its side's; and the hidden row.
+ */
 size_t state_recurrent_bytes(const model_decoder *decoder, model_side side);
 size_t state_recurrent_offset(const model_decoder *decoder, size_t layer);
 backend_ref state_hidden_row(const model_decoder *decoder, backend_buffer *recurrent);
@@ -97,7 +98,8 @@ void state_publish(sequence_state *state, size_t layer, page_range pages);
  * that must be all of them. */
 void state_commit(sequence_state *state, size_t length);
 
-/* `length` if the state can go back there, or 0 if recurrent state or a window has moved past it. */
+/* `length` if the state can go back there, or 0 if recurrent state or a window has moved past it.
+ */
 size_t state_reach(const sequence_state *state, size_t length);
 
 /* Goes back to state_reach. */

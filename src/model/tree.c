@@ -160,8 +160,8 @@ weir_status tree_begin(model_pass *pass, weir_error *why)
     const model_decoder *decoder = pass->decoder;
     draft_tree *tree = pass->tree;
     if (!has_draft_shape(pass))
-        return status_fail(why, WEIR_BAD_ARGUMENT, "these %zu rows are no draft that was planned for",
-                           pass->n_rows);
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "these %zu rows are no draft that was planned for", pass->n_rows);
     for (size_t leaf = 0; leaf < pass->n_leaves; leaf++) {
         const model_row *row = leaf_row(pass, leaf);
         for (int32_t i = 0; i <= row->parent; i++)
@@ -189,7 +189,8 @@ static void copy_page(model_pass *pass, size_t layer, size_t leaf, bool to_leaf)
 {
     const model_row *row = leaf_row(pass, leaf);
     const backend_ref own = {pass->tree->pages[layer * DRAFT_MAX_LEAVES + leaf], 0};
-    const backend_ref shared = {row->sequence->pages[state_index(row->sequence, layer, page_of(row))], 0};
+    const backend_ref shared = {
+        row->sequence->pages[state_index(row->sequence, layer, page_of(row))], 0};
     backend_copy(pass->device, to_leaf ? own : shared, to_leaf ? shared : own,
                  state_page_bytes(pass->decoder, layer));
 }

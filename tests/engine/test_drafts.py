@@ -50,7 +50,9 @@ def test_tau_and_rows_bound_a_draft(weir_json):
     assert run("--chunk", 1)["drafted"] == 0
     two = run("--draft-rows", 2)
     assert two["passes"] - 1 <= two["drafted"] <= two["passes"]
-    assert run("--draft-tau", 1)["passes"] >= 32 > run("--draft-tau", 0, "--draft-rows", 8)["passes"]
+    assert (
+        run("--draft-tau", 1)["passes"] >= 32 > run("--draft-tau", 0, "--draft-rows", 8)["passes"]
+    )
 
 
 @pytest.mark.real_models(SMOL)

@@ -97,7 +97,12 @@ def test_whatever_changes_the_bits_has_its_own_state(run, tmp_path):
     assert run(model) == 0
     for options in (["--precision", "f32"], ["--kv-format", "q8_0"], ["--resident-format", "q8_0"]):
         assert run(model, IDS, *options) == 0
-    for options in (["--threads", 1], ["--chunk", 7], ["--context", 999], ["--cpu-tier", "portable"]):
+    for options in (
+        ["--threads", 1],
+        ["--chunk", 7],
+        ["--context", 999],
+        ["--cpu-tier", "portable"],
+    ):
         assert run(model, IDS, *options) == len(IDS) - 1
     edit_json(model / "config.json", rms_norm_eps=0.01)
     assert run(model, IDS, "--threads", 2) == 0

@@ -45,7 +45,8 @@ TEST(sequences_that_share_a_snapshot_do_not_see_each_other)
         require_continues(first, tokens, N, expected);
         weir_sequence_rewind(first, length / 2);
         feed(first, other, 100);
-        REQUIRE_OK(weir_snapshot_restore(second, snapshot, weir_snapshot_length(snapshot), &why), why);
+        REQUIRE_OK(weir_snapshot_restore(second, snapshot, weir_snapshot_length(snapshot), &why),
+                   why);
         weir_snapshot_close(snapshot);
         require_continues(second, tokens, N, expected);
         weir_sequence_close(second);
@@ -126,7 +127,8 @@ TEST(snapshots_give_way_to_a_context_that_fills_the_ceiling)
     weir_sequence *sequence = open_sequence(MODEL("qwen3"), NULL, NULL);
     mem_budget *budget = &sequence->model->budget;
     const size_t context_bytes = state_bytes_to_reserve(sequence->state, SIDE_HOST, N + 10);
-    budget->limit = budget->used + context_bytes + engine_text_bytes(sequence->model->decoder->plan.context) + 200 * KIB;
+    budget->limit = budget->used + context_bytes +
+                    engine_text_bytes(sequence->model->decoder->plan.context) + 200 * KIB;
     for (uint64_t seed = 1; seed <= 12; seed++)
         branch_off(sequence, &known, 0, seed);
     assert_int_equal(sequence->model->prefixes.n_kept, 1);

@@ -7,12 +7,14 @@ enum { N_PROMPT = 52, N_REPLY = 25 };
 
 /* One for each family, and each kind of block. */
 static const char *const families[] = {
-    MODEL("llama"),         MODEL("mistral"),          MODEL("mixtral"),
-    MODEL("qwen2"),         MODEL("qwen3"),            MODEL("qwen3-moe"),
-    MODEL("granite"),       MODEL("granite-moe"),      MODEL("kolibri-moe"),
-    MODEL("qwen35-mtp"),    MODEL("qwen35-moe/gguf"),  MODEL("deepseek-v3-moe"),
-    MODEL("kimi-k2-moe"),   MODEL("deepseek-v32-moe"), MODEL("glm-moe"),
-    MODEL("glm4-moe-lite"),
+    MODEL("llama"),           MODEL("mistral"),
+    MODEL("mixtral"),         MODEL("qwen2"),
+    MODEL("qwen3"),           MODEL("qwen3-moe"),
+    MODEL("granite"),         MODEL("granite-moe"),
+    MODEL("kolibri-moe"),     MODEL("qwen35-mtp"),
+    MODEL("qwen35-moe/gguf"), MODEL("deepseek-v3-moe"),
+    MODEL("kimi-k2-moe"),     MODEL("deepseek-v32-moe"),
+    MODEL("glm-moe"),         MODEL("glm4-moe-lite"),
 };
 
 /* The passes of the reply, if each accepts that many guesses. */
@@ -166,8 +168,9 @@ TEST(a_reply_ends_at_the_same_token_within_a_draft)
         for (int by_count = 0; by_count < 2; by_count++) {
             weir_reply reply = WEIR_REPLY_INIT;
             known.settings.max_tokens = by_count ? (n + 1) / 2 : -1;
-            REQUIRE_OK(weir_generate(sequence, known.tokens, N_PROMPT, &known.settings, &reply, &why),
-                       why);
+            REQUIRE_OK(
+                weir_generate(sequence, known.tokens, N_PROMPT, &known.settings, &reply, &why),
+                why);
             assert_int_equal(reply.n_tokens, by_count ? (n + 1) / 2 : n);
             assert_int_equal(reply.finish, WEIR_FINISH_LENGTH);
             assert_memory_equal(reply.tokens, known.tokens + N_PROMPT,
@@ -193,8 +196,8 @@ TEST(each_failed_allocation_is_reported_or_survived)
         weir_sequence *sequence = open_sequence(path, &options, NULL);
         sequence->model->budget.fail_countdown = nth;
         for (int round = 0; round < 2; round++) {
-            const weir_status status =
-                weir_generate(sequence, known.tokens, known.n_prompt, &known.settings, &reply, &why);
+            const weir_status status = weir_generate(sequence, known.tokens, known.n_prompt,
+                                                     &known.settings, &reply, &why);
             REQUIRE(status == WEIR_OK || status == WEIR_NO_MEMORY);
             n_survived += status == WEIR_OK && round == 0;
             assert_memory_equal(reply.tokens, known.tokens + known.n_prompt,
