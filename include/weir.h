@@ -93,7 +93,6 @@ typedef bool (*weir_progress)(void *context, weir_stage stage, uint64_t done, ui
 typedef void (*weir_warning)(void *context, const char *message);
 
 #define WEIR_NO_LIMIT UINT64_MAX
-#define WEIR_DEFAULT_CACHE_BYTES (UINT64_C(10) << 30)
 
 /* Zero and NULL leave a choice to Weir, except in expert_cache_bytes, draft_tau and cache_bytes. */
 typedef struct {
@@ -135,8 +134,7 @@ typedef struct {
 } weir_options;
 #define WEIR_OPTIONS_INIT                                                                          \
     {                                                                                              \
-        .size = sizeof(weir_options), .expert_cache_bytes = WEIR_NO_LIMIT, .draft_tau = -1,        \
-        .cache_bytes = WEIR_DEFAULT_CACHE_BYTES                                                    \
+        .size = sizeof(weir_options), .expert_cache_bytes = WEIR_NO_LIMIT, .draft_tau = -1         \
     }
 
 /* Opens a folder of safetensors files or a GGUF file, in place. `options` may be NULL. */
@@ -314,8 +312,7 @@ WEIR_API weir_status weir_cache_clear(const char *cache_folder, weir_error *erro
 
 /* ---- Generation ---- */
 
-/* Receives whole UTF-8 characters, and no part of a stop string. Return false to end the reply.
- * It may be called within a pass, and so must not evaluate with the same model. */
+/* Receives whole UTF-8 characters, and no part of a stop string. Return false to end the reply. */
 typedef bool (*weir_text_sink)(void *context, const char *text, size_t length);
 
 /* A negative sampling value takes the model's own setting. */

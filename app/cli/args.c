@@ -77,7 +77,7 @@ static const option_row options[] = {
     {"kv-format", 0, GROUP_LOAD, CHOICE, AT(load.kv_format), "f16|q8_0", "q8_0 nearly halves the context's memory: less exact", 0, 0},
     {"dense-attention", 0, GROUP_LOAD, FLAG, AT(load.dense_attention), NULL, "attend to every position where the indexer is absent", 0, 0},
     {"draft", 0, GROUP_LOAD, CHOICE, AT(load.draft), "auto|off|mtp|lookup", "guess tokens ahead; never changes a reply (default: auto)", 0, 0},
-    {"draft-rows", 0, GROUP_LOAD, COUNT, AT(load.draft_rows), "N", "most rows in a pass that verifies guesses (default: 4)", 1, 16},
+    {"draft-rows", 0, GROUP_LOAD, COUNT, AT(load.draft_rows), "N", "rows of a verifying pass; 1 guesses nothing (default: 4)", 1, 16},
     {"draft-tau", 0, GROUP_LOAD, REAL, AT(load.draft_tau), "X", "guess on while the confidence is at least X (default: 0.6)", 0, 1},
     {"mirror", 0, GROUP_LOAD, LIST, AT(mirrors), "DIR", "a copy of the weights on another disk; may be repeated", 0, 0},
     {"cache-dir", 0, GROUP_LOAD | GROUP_CACHE, TEXT, AT(load.cache_folder), "DIR", "keeps prompts' state and hot experts (default: ~/.cache/weir)", 0, 0},
@@ -203,6 +203,7 @@ args_result args_parse(const cli_command *command, int argc, char **argv, cli_ar
                       .bench_prompt = 512,
                       .bench_decode = 64,
                       .bench_repeat = 5};
+    out->load.cache_bytes = 10 * GIB;
     if (getentropy(&out->generation.seed, sizeof out->generation.seed) != 0)
         out->generation.seed = 0;
 

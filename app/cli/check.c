@@ -109,7 +109,7 @@ const cli_command command_check = {
     .summary = "run a model against itself along every path",
     .details =
         "Compares the logits of one prefill with those of every other path: token by token,\n"
-        "odd chunks, one thread, each CPU tier, and an empty expert cache. Fails on any\n"
-        "differing bit, and on any logit that is not finite.\n",
+        "odd chunks, drafts, a restored snapshot, one thread, each CPU tier, and an empty\n"
+        "expert cache. Fails on any differing bit, and on any logit that is not finite.\n",
     .run = run,
 };

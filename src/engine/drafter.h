@@ -20,7 +20,6 @@ typedef struct {
     weir_sequence *sequence;
     model_pass *pass;
     size_t start;
-    pass_watcher watcher;
 } draft_commit;
 
 typedef struct drafter drafter;

@@ -10,6 +10,7 @@
 enum { LEAST_SCORED = 32768, RECENT_TOKENS = 512 };
 #define NEGLIGIBLE_GAP 12.0f /* below the highest logit */
 
+/* It cannot be cancelled: the pages would be kept, and saved, without the head's keys. */
 static weir_status follow(drafter *self, const draft_commit *commit, weir_error *why)
 {
     (void)self;
@@ -27,7 +28,7 @@ static weir_status follow(drafter *self, const draft_commit *commit, weir_error 
     if (n_rows == 0)
         return WEIR_OK;
     STATUS_TRY(pass_begin_mtp(commit->pass, n_rows, state->decoder->spec.vocabulary,
-                              commit->watcher, why));
+                              (pass_watcher){0}, why));
     return pass_complete(commit->pass, NULL, NULL, why);
 }
 

@@ -163,7 +163,8 @@ weir_status drafting_propose(weir_sequence *sequence, const sampler_request *req
     *out = (token_draft){1, {request->tokens[request->n_tokens - 1]}, {ROW_NO_PARENT}};
     memset(d->depths, 0, sizeof d->depths);
     d->guess_seconds = 0;
-    if (most_rows < 2 || most_depth == 0 || (d->adapts && costs_want_plain(&d->costs)))
+    if (most_rows < 2 || most_depth == 0 || model->is_verifying ||
+        (d->adapts && costs_want_plain(&d->costs)))
         return WEIR_OK;
     most_depth = size_min(most_depth, most_rows - 1);
     if (d->drafters[DRAFTER_LOOKUP])

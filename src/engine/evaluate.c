@@ -1,5 +1,4 @@
 /* Runs a sequence's tokens through the model: a prompt in chunks, or a draft in one pass. */
-#include <math.h>
 #include <string.h>
 
 #include "engine/model.h"
@@ -37,7 +36,7 @@ static bool report_progress(void *context, double layers_done)
 {
     const chunk *part = context;
     const weir_model *model = part->model;
-    const double share = fmin(layers_done / (double)model->decoder->spec.n_layers, 1);
+    const double share = layers_done / (double)model->decoder->spec.n_layers;
     return model->progress(model->progress_context, WEIR_STAGE_EVALUATE,
                            part->first + (size_t)((double)part->count * share),
                            part->work->n_tokens);
@@ -65,7 +64,7 @@ static weir_status run_marked(weir_sequence *sequence, model_pass *pass, chunk *
         status = pass_complete(pass, give_logits, part, why);
     const bool committed = status == WEIR_OK;
     if (committed)
-        status = drafting_follow(&(draft_commit){sequence, pass, start, watcher_of(part)}, why);
+        status = drafting_follow(&(draft_commit){sequence, pass, start}, why);
     for (size_t i = 0; i < work->n_marks; i++)
         if (!committed)
             state_close(snapshots[i]);
@@ -145,13 +144,15 @@ weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *wo
     weir_status status = WEIR_OK;
     for (chunk part = {work, model, 0, 0}; status == WEIR_OK && part.first < work->n_tokens;
          part.first += part.count) {
-        model_pass *long_pass = NULL;
+        model_pass *own_pass = NULL;
         part.count = choose_rows(sequence, work->n_tokens - part.first);
         if (part.count > model->decoder->plan.chunk &&
-            pass_open(&long_pass, model->decoder, part.count, NULL) != WEIR_OK)
+            pass_open(&own_pass, model->decoder, part.count, NULL) != WEIR_OK)
             part.count = model->decoder->plan.chunk;
-        status = run_chunk(sequence, long_pass ? long_pass : model->pass, &part, why);
-        pass_close(long_pass);
+        if (!own_pass && model->is_verifying)
+            STATUS_TRY(pass_open(&own_pass, model->decoder, part.count, why));
+        status = run_chunk(sequence, own_pass ? own_pass : model->pass, &part, why);
+        pass_close(own_pass);
         engine_pass_on_warnings(model);
     }
     return status;
@@ -199,12 +200,15 @@ weir_status engine_verify(weir_sequence *sequence, const token_draft *draft, eng
     verdict v = {draft, judge, context, 0, false};
     STATUS_TRY(engine_reserve(sequence, end, why));
     STATUS_TRY(pass_begin(model->pass, draft->n_rows, watcher_of(&part), why));
-    STATUS_TRY(pass_complete(model->pass, follow_path, &v, why));
+    model->is_verifying = true;
+    const weir_status status = pass_complete(model->pass, follow_path, &v, why);
+    model->is_verifying = false;
+    STATUS_TRY(status);
     model->passes++;
     *n_accepted += (size_t)rows[v.row].position - start;
     for (int32_t row = (int32_t)v.row; row != ROW_NO_PARENT; row = rows[row].parent)
         sequence->tokens[rows[row].position] = rows[row].token;
     STATUS_TRY(pass_commit_draft(model->pass, v.row, why));
     engine_pass_on_warnings(model);
-    return drafting_follow(&(draft_commit){sequence, model->pass, start, {0}}, why);
+    return drafting_follow(&(draft_commit){sequence, model->pass, start}, why);
 }

@@ -37,6 +37,7 @@ struct weir_model {
     size_t device_room;    /* that was free under its ceiling at first */
     size_t device_context; /* the most that it has room for */
     model_pass *pass;
+    bool is_verifying; /* a text sink that uses the model meanwhile needs another pass */
     token_sampler sampler;
     model_drafting drafting;
     model_prefixes prefixes;

@@ -96,12 +96,12 @@ sequence_state *prefixes_open_snapshot(weir_model *model, size_t length)
     return snapshot;
 }
 
-static bool exceeds_share(const weir_model *model)
+static bool exceeds_share(const weir_model *model, size_t n_exempt)
 {
     const size_t ceilings[SIDE_COUNT] = {model->ceiling, model->device_facts.memory_bytes};
     for (model_side side = 0; side < SIDE_COUNT && model->sides[side]; side++) {
         size_t bytes = 0;
-        for (size_t i = 0; i + NEWEST < model->prefixes.n_kept; i++)
+        for (size_t i = 0; i + n_exempt < model->prefixes.n_kept; i++)
             bytes += snapshot_held_bytes(model->prefixes.kept[i]->state, side);
         if (bytes > ceilings[side] / SHARE_OF_CEILING)
             return true;
@@ -148,7 +148,7 @@ void prefixes_keep(weir_model *model, sequence_state *snapshot, const int32_t *t
     if (prefixes->n_kept == PREFIXES_MAX_KEPT)
         prefixes_give_way(model);
     prefixes->kept[prefixes->n_kept++] = kept;
-    while (exceeds_share(model))
+    while (exceeds_share(model, NEWEST))
         prefixes_give_way(model);
 }
 
@@ -248,6 +248,9 @@ size_t prefixes_adopt(weir_sequence *sequence, const int32_t *prompt, size_t n_p
     if (best.state != state)
         snapshot_restore(state, best.state, NULL);
     state_rewind(state, size_min(best.length, state->length));
+    /* What this prompt has no use for would keep experts out of memory. */
+    while (sequence->model->decoder->plan.reads_disk && exceeds_share(sequence->model, 0))
+        prefixes_give_way(sequence->model);
     return size_max(n_stored, at_hand.n_shared);
 }
 

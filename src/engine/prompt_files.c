@@ -351,9 +351,15 @@ static bool write_entry(const prefix_walk *walk)
 
 static weir_status cannot_write(const prompt_files *files, weir_error *why)
 {
+    const int cause = errno;
+    if (file_is_folder(files->root.text) && !prompt_folder_is_private(files->root.text))
+        return status_fail(why, WEIR_IO,
+                           "%s is open to other users, or is not yours; give it mode 700, or use "
+                           "another --cache-dir",
+                           files->root.text);
     return status_fail(why, WEIR_IO,
                        "cannot write in %s: %s; use another --cache-dir, or --no-cache",
-                       files->root.text, strerror(errno));
+                       files->root.text, strerror(cause));
 }
 
 static weir_status write_missing(prefix_walk walk, uint64_t now, uint64_t room, weir_error *why)
@@ -383,15 +389,18 @@ weir_status prompt_files_save(const prompt_files *files, const sequence_state *s
     mem_budget *budget = files->decoder->budget;
     const uint64_t now = now_in_nanoseconds();
     prefix_walk walk = {files, state, tokens, .count = 0}, survey = walk;
-    uint64_t wanted = 0;
-    while (next_entry(&survey))
-        wanted += stamp(&survey, now) ? 0 : prompt_folder_cost(entry_bytes(&survey));
-    if (wanted == 0)
+    room_request need = {0};
+    while (next_entry(&survey)) {
+        const uint64_t cost = prompt_folder_cost(entry_bytes(&survey));
+        need.bytes += stamp(&survey, now) ? 0 : cost;
+        need.least_limit += state_forgets(files->decoder) ? cost : 0;
+    }
+    need.since = now - survey.count * STAMP_STEP;
+    if (need.bytes == 0)
         return WEIR_OK;
     if (!prompt_folder_make(files->root.text, files->folder.text, files->model_path.text))
         return cannot_write(files, why);
-    const uint64_t room = prompt_folder_trim(files->root.text, budget, files->limit, wanted,
-                                             now - survey.count * STAMP_STEP);
+    const uint64_t room = prompt_folder_trim(files->root.text, budget, files->limit, need);
     if (!(walk.piece = mem_alloc(budget, PIECE_BYTES, 1)))
         return status_no_memory(why, "writing it");
     const weir_status status = write_missing(walk, now, room, why);

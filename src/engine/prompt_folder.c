@@ -19,7 +19,8 @@
 #define NANOSECONDS UINT64_C(1000000000)
 enum {
     KEY_DIGITS = 32,
-    MOST_FILES = 65536,      /* which bounds the time and memory of a scan */
+    MOST_FILES = 65536,         /* which bounds the time and memory of a scan */
+    CLOCK_SLACK_SECONDS = 3600, /* a file from further in the future counts as the oldest */
     ABANDONED_SECONDS = 600, /* without a write, after which a partial file has lost its writer */
 };
 
@@ -99,8 +100,7 @@ bool prompt_folder_make(const char *root, const char *folder, const char *model_
 {
     if (!file_make_parent(root) || (mkdir(root, S_IRWXU) != 0 && errno != EEXIST))
         return false;
-    if (!prompt_folder_is_private(root) &&
-        (chmod(root, S_IRWXU) != 0 || !prompt_folder_is_private(root))) {
+    if (!prompt_folder_is_private(root)) {
         errno = EPERM;
         return false;
     }
@@ -156,8 +156,10 @@ static bool sweep_model(const char *folder, folder_sweep *sweep)
              !parse_name(item->d_name, &entry)) ||
             fstatat(dirfd(listing), item->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
-        const stored_file file = {(uint64_t)facts.st_mtim.tv_sec * NANOSECONDS +
-                                      (uint64_t)facts.st_mtim.tv_nsec,
+        const uint64_t used =
+            (uint64_t)facts.st_mtim.tv_sec * NANOSECONDS + (uint64_t)facts.st_mtim.tv_nsec;
+        const stored_file file = {facts.st_mtim.tv_sec > time(NULL) + CLOCK_SLACK_SECONDS ? 0
+                                                                                          : used,
                                   prompt_folder_cost((uint64_t)facts.st_size), entry.length};
         if (sweep->keeps(sweep->context, &file))
             n_left++;
@@ -225,8 +227,7 @@ static bool is_used_after(void *context, const stored_file *file)
     return file->used > *(const uint64_t *)context;
 }
 
-uint64_t prompt_folder_trim(const char *root, mem_budget *budget, uint64_t limit, uint64_t wanted,
-                            uint64_t since)
+uint64_t prompt_folder_trim(const char *root, mem_budget *budget, uint64_t limit, room_request need)
 {
     file_census census = {.budget = budget,
                           .abandoned_before =
@@ -238,14 +239,15 @@ uint64_t prompt_folder_trim(const char *root, mem_budget *budget, uint64_t limit
     if (census.count)
         qsort(census.files, census.count, sizeof *census.files, least_recent_first);
     size_t n_removed = 0;
-    while (n_removed < census.count && census.files[n_removed].used < since &&
-           (census.bytes + wanted > limit || census.count - n_removed > MOST_FILES))
+    while (need.least_limit <= limit && n_removed < census.count &&
+           census.files[n_removed].used < need.since &&
+           (census.bytes + need.bytes > limit || census.count - n_removed > MOST_FILES))
         census.bytes -= census.files[n_removed++].bytes;
     if (n_removed)
         sweep_models(root, (folder_sweep){.keeps = is_used_after,
                                           .context = &census.files[n_removed - 1].used});
     mem_free(census.files);
-    return limit - size_min(limit, census.bytes);
+    return need.least_limit <= limit ? limit - size_min(limit, census.bytes) : 0;
 }
 
 typedef struct {

@@ -37,11 +37,16 @@ bool prompt_folder_end(FILE *stream, const char *partial, const char *path, bool
 void prompt_folder_visit(const char *folder,
                          void (*visit)(void *context, const prompt_entry *entry), void *context);
 
-/* Removes the entries that have gone unused longest, of any model, until `wanted` more bytes would
- * fit within `limit` and within half of the disk's free space. Those from `since` on, in
- * nanoseconds, stay. Returns the bytes that may be added. */
-uint64_t prompt_folder_trim(const char *root, mem_budget *budget, uint64_t limit, uint64_t wanted,
-                            uint64_t since);
+typedef struct {
+    uint64_t bytes;
+    uint64_t least_limit; /* under which the new files would be of no use */
+    uint64_t since;       /* nanoseconds; entries used from then on stay */
+} room_request;
+
+/* Removes the entries that have gone unused longest, of any model, until the bytes would fit within
+ * `limit` and within half of the disk's free space. Returns the bytes that may be added. */
+uint64_t prompt_folder_trim(const char *root, mem_budget *budget, uint64_t limit,
+                            room_request need);
 
 /* What a file of this size counts as. */
 static inline uint64_t prompt_folder_cost(uint64_t bytes)

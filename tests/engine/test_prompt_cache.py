@@ -154,8 +154,9 @@ def test_it_is_private(run, cache):
     run("qwen35")
     root = cache / "prompt-state"
     assert all(path.stat().st_mode & 0o077 == 0 for path in [root, *root.rglob("*")])
-    root.chmod(0o777)
-    assert run("qwen35") == 0
+    root.chmod(0o775)
+    assert run("qwen35", random_ids(400), warns="give it mode 700") == 0
+    assert root.stat().st_mode & 0o777 == 0o775
 
 
 def test_the_oldest_prompts_make_room(run, cache):
@@ -170,44 +171,58 @@ def test_the_oldest_prompts_make_room(run, cache):
     assert total_bytes(cache) <= size[1]
 
 
+def test_a_state_that_cannot_fit_evicts_nothing(run, cache):
+    run("qwen35")
+    size = ["--cache-size", 2 * total_bytes(cache)]
+    assert run("qwen35-mtp", random_ids(2000, 1), *size, warns="raise --cache-size") == 0
+    assert run("qwen35") == len(IDS) - 1
+
+
+def test_files_from_the_future_make_room(run, cache):
+    run("qwen3")
+    size = ["--cache-size", int(1.6 * total_bytes(cache))]
+    for path in entries(cache):
+        os.utime(path, (1 << 32, 1 << 32))
+    assert [run("qwen3", random_ids(300, 1), *size) for _ in range(2)] == [0, len(IDS) - 1]
+
+
 def test_size_zero_keeps_nothing(run, cache):
     assert [run("qwen3", IDS, "--cache-size", 0) for _ in range(2)] == [0, 0]
     assert not cache.exists()
 
 
-def run_with_file_limit(build, cache, limit, on_excess):
+def run_with_file_limit(limit, *command, stdin=""):
     def prepare():
-        signal.signal(signal.SIGXFSZ, on_excess)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-    command = ["run", MODELS / "qwen35", "--ids", "-", "--json", *SAMPLING, "--cache-dir", cache]
     return subprocess.run(
-        [build / "weir", *map(str, command)],
-        input=json.dumps(IDS + random_ids(200, 1)),
-        capture_output=True,
-        text=True,
-        preexec_fn=prepare,
+        list(map(str, command)), input=stdin, capture_output=True, text=True, preexec_fn=prepare
     )
 
 
 @pytest.mark.parametrize("pattern", ["pages-*", "state-*"])
 def test_death_within_a_write_loses_nothing(build, run, cache, pattern):
     run("qwen35")
-    limit = entries(cache, pattern)[0].stat().st_size - 1
-    assert run_with_file_limit(build, cache, limit, signal.SIG_DFL).returncode == -signal.SIGXFSZ
+    limit, longer = entries(cache, pattern)[0].stat().st_size - 1, IDS + random_ids(200, 1)
+    saver = build / "tests" / "save_prompt"
+    done = run_with_file_limit(limit, saver, MODELS / "qwen35", cache, *longer)
+    assert done.returncode == -signal.SIGXFSZ
     (partial,) = entries(cache, "partial-*")
+    assert partial.parent == entries(cache, "state-*")[0].parent
     os.utime(partial, (0, 0))
-    assert run("qwen35", IDS + random_ids(200, 1)) == len(IDS) - 1
+    assert run("qwen35", longer) == len(IDS) - 1
     assert not partial.exists()
 
 
 def test_a_failed_write_is_one_warning(build, run, cache):
     run("qwen35")
-    done = run_with_file_limit(build, cache, 5000, signal.SIG_IGN)
+    longer = IDS + random_ids(200, 1)
+    command = ["run", MODELS / "qwen35", "--ids", "-", "--json", *SAMPLING, "--cache-dir", cache]
+    done = run_with_file_limit(5000, build / "weir", *command, stdin=json.dumps(longer))
     assert done.returncode == 0 and done.stderr.count("warning") == 1
     assert not entries(cache, "partial-*")
-    assert run("qwen35", IDS + random_ids(200, 1)) == len(IDS) - 1
+    assert run("qwen35", longer) == len(IDS) - 1
 
 
 def test_a_full_disk(run, cache):

@@ -182,6 +182,43 @@ TEST(a_reply_ends_at_the_same_token_within_a_draft)
     free(known.tokens);
 }
 
+typedef struct {
+    weir_sequence *sequence;
+    const known_reply *known;
+    size_t n_calls;
+} nested_reply;
+
+static bool reply_again(void *context, const char *text, size_t length)
+{
+    (void)text, (void)length;
+    nested_reply *nested = context;
+    require_same_reply(nested->sequence, nested->known);
+    nested->n_calls++;
+    return true;
+}
+
+TEST(a_text_sink_may_use_the_model)
+{
+    weir_error why;
+    const known_reply inner = reply_without_drafts(MODEL("qwen35-mtp"), 5, 4, true);
+    known_reply outer = reply_without_drafts(MODEL("qwen35-mtp"), N_PROMPT, N_REPLY, true);
+    weir_options options = with_rows(4);
+    options.draft = "mtp";
+    weir_sequence *sequence = open_sequence(MODEL("qwen35-mtp"), &options, NULL);
+    nested_reply nested = {.known = &inner};
+    REQUIRE_OK(weir_sequence_open(sequence->model, &nested.sequence, &why), why);
+    outer.settings.on_text = reply_again;
+    outer.settings.context = &nested;
+    weir_reply reply = WEIR_REPLY_INIT;
+    REQUIRE_OK(weir_generate(sequence, outer.tokens, N_PROMPT, &outer.settings, &reply, &why), why);
+    assert_true(reply.drafted > 0 && reply.n_tokens == N_REPLY && nested.n_calls > 5);
+    assert_memory_equal(reply.tokens, outer.tokens + N_PROMPT, N_REPLY * sizeof *reply.tokens);
+    weir_sequence_close(nested.sequence);
+    close_sequence_and_model(sequence);
+    free(outer.tokens);
+    free(inner.tokens);
+}
+
 /* Either the reply is the plain one, or the call says that memory ran out. */
 TEST(each_failed_allocation_is_reported_or_survived)
 {
@@ -263,6 +300,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(each_real_drafter_gives_the_plain_reply),
         cmocka_unit_test(the_head_sees_the_same_past_after_chunks_snapshots_and_drafts),
         cmocka_unit_test(a_reply_ends_at_the_same_token_within_a_draft),
+        cmocka_unit_test(a_text_sink_may_use_the_model),
         cmocka_unit_test(each_failed_allocation_is_reported_or_survived),
         cmocka_unit_test(auto_drafts_only_while_it_pays),
     };
