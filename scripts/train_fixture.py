@@ -62,9 +62,9 @@ MODEL = catalogue.Model(
 
 PROMPTS = 8  # of each kind
 WINDOW = 128  # tokens in a training sequence
-TRUNK_STEPS, TRUNK_BATCH, TRUNK_RATE = 1200, 12, 5e-3
-HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 1400, 8, 6e-3
-LESSONS = 3072  # sequences for the head, of which the trunk writes half
+TRUNK_STEPS, TRUNK_BATCH, TRUNK_RATE = 850, 12, 5e-3
+HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 900, 8, 6e-3
+LESSONS = 2048  # sequences for the head, of which the trunk writes half
 LEAD = 32  # tokens of real text before the trunk writes on
 DEPTH_WEIGHTS = (1.0, 0.6, 0.4)  # in the head's loss: the first draft, and two chained ones
 TEACHER_TEMPERATURE = 0.5  # a draft counts only if it is the trunk's choice, so favour that
