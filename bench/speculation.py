@@ -37,7 +37,11 @@ SOURCE = '''def summarise(orders, rates):
         totals[order.customer] = totals.get(order.customer, 0) + amount * rate
     return {customer: round(total, 2) for customer, total in totals.items()}
 '''
-EDIT = f"Rename the variable `totals` to `sums` in this function.\n\n```python\n{SOURCE}```"
+# It opens the answer, so that even a small model writes the code and does not explain it.
+EDIT = (
+    f"Before:\n\n```python\n{SOURCE}```\n\n"
+    "After renaming `summarise` to `total_by_customer`:\n\n```python\ndef total_by_customer("
+)
 
 
 def weir_run(args: argparse.Namespace, *flags: object) -> dict[str, Any]:
@@ -91,7 +95,7 @@ def compare(args: argparse.Namespace, *flags: object) -> None:
 
 def edit(args: argparse.Namespace) -> None:
     """Ask for a small change to a function."""
-    compare(args, *GREEDY, "-n", args.tokens, EDIT)
+    compare(args, *GREEDY, "-n", args.tokens, "--stop", "```", "--raw", EDIT)
 
 
 def failing(args: argparse.Namespace) -> None:

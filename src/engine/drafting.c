@@ -78,9 +78,10 @@ static weir_status guess_chain(weir_sequence *sequence, sampler_request request,
             break;
         d->depths[source]++;
         sequence->tokens[request.n_tokens++] = guess->at[0].token;
-        reached *= chance_of(d, source, depth, 0);
+        const double chance = chance_of(d, source, depth, 0);
+        reached *= chance;
         const double per_row = (d->costs.of_rows[depth + 2] - 1) / (double)(depth + 1);
-        if (guess->at[0].confidence < d->tau || (d->adapts && reached < per_row))
+        if (fmax(guess->at[0].confidence, chance) < d->tau || (d->adapts && reached < per_row))
             break;
     }
     return WEIR_OK;
