@@ -8,7 +8,7 @@
 /* For what the budget does not see: code not yet paged in, the heap's slack, a request's JSON. */
 #define UNSEEN_BYTES (4 * MIB)
 #define TEXT_BYTES (2 * MIB)
-enum { TEXT_BYTES_PER_TOKEN = 64, USUAL_DRAFT_ROWS = 4 };
+enum { TEXT_BYTES_PER_TOKEN = 64, USUAL_DRAFT_ROWS = 4, AMPLE_CONTEXT = 1 << 17 };
 
 size_t engine_text_bytes(size_t context)
 {
@@ -81,7 +81,8 @@ static bool costs_little(const model_decoder *decoder, const store_plan *plain,
 {
     const store_plan *plan = &decoder->plan;
     return plan->streams == plain->streams && plan->reads_disk == plain->reads_disk &&
-           decoder->n_host_layers == n_host_layers && is_nearly(plan->context, plain->context) &&
+           decoder->n_host_layers == n_host_layers &&
+           (is_nearly(plan->context, plain->context) || plan->context >= AMPLE_CONTEXT) &&
            is_nearly(plan->cache_bytes, plain->cache_bytes);
 }
 
