@@ -15,6 +15,7 @@ from model_files import MODELS, copy_model, edit_json
 
 STORED = Path(__file__).parent.parent / "fixtures" / "prompt-state-v1"
 SAMPLING = ["-n", 12, "--ignore-eos", "--temperature", 1, "--seed", 3]
+PLAIN = ["--no-cache", "--draft", "off", "--device", "cpu"]
 KEY = slice(24, 40)  # of an entry's header
 
 
@@ -39,7 +40,7 @@ def run(weir, cache):
         command = ["run", MODELS / model, "--ids", "-", "--json", *SAMPLING, *options]
         key = json.dumps([ids, list(map(str, command))])
         if key not in expected:
-            done = weir(*command, "--no-cache", "--draft", "off", stdin=json.dumps(ids))
+            done = weir(*command, *PLAIN, stdin=json.dumps(ids))
             expected[key] = json.loads(done.stdout)["ids"]
         done = weir(*command, "--cache-dir", cache, stdin=json.dumps(ids))
         assert done.stderr.count(warns) == 1 if warns else done.stderr == ""
@@ -74,6 +75,21 @@ def test_a_restart_keeps_the_prompt(run, model, options):
     assert run(model, IDS, *options) == 0
     assert run(model, IDS, *options) == len(IDS) - 1
     assert run(model, IDS + random_ids(100, 1), *options) >= len(IDS) - 1
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("qwen35-mtp", []),
+        ("kolibri-moe", ["--kv-format", "q8_0"]),
+        ("glm-moe", []),
+        ("glm-moe", ["--precision", "f32"]),
+    ],
+)
+def test_the_cpu_and_a_device_read_each_others_state(run, model, options):
+    for seed, devices in enumerate([("cpu", "emulated"), ("emulated", "cpu")]):
+        ids = random_ids(66, seed)
+        assert [run(model, ids, *options, "-n", 3, "--device", name) for name in devices] == [0, 65]
 
 
 def test_a_shorter_prefix_falls_back_to_an_earlier_snapshot(run):

@@ -10,6 +10,14 @@
 
 enum { CACHE_LINE = 64, READ_AHEAD = 8192 /* bytes, when weights are read in order */ };
 
+/* Bytes between the two streams of prefetch_in_two. 0, for one, where two have not been timed. */
+#if defined(__AVX2__) && !defined(__AVXVNNI__) && !defined(__AVX512F__)
+enum { STREAMS_APART = 8192 };
+#else
+enum { STREAMS_APART = 0 };
+#endif
+enum { ONE_INPUT_AHEAD = STREAMS_APART ? STREAMS_APART + 4096 : READ_AHEAD };
+
 /* sum = a * b + sum. A tier may pin it to the sum's register and to its place among the others,
  * where gcc would otherwise shuffle a full register file. */
 #ifndef VEC_ACCUMULATE
@@ -49,6 +57,23 @@ CPU_INLINE void prefetch_step(const uint8_t **cursor, size_t bytes)
     for (size_t at = 0; at < bytes; at += CACHE_LINE)
         __builtin_prefetch(*cursor + at, 0, 2);
     *cursor += bytes;
+}
+
+/* For one input, where memory is the limit. A Zen 3 core reads two streams a third faster than one,
+ * so each aligned window is fetched as two halves, a line of each in turn. A line may thus come up
+ * to STREAMS_APART later than the cursor passes it. */
+CPU_INLINE void prefetch_in_two(const uint8_t **cursor, size_t bytes)
+{
+    for (size_t at = 0; STREAMS_APART && at < bytes; at += CACHE_LINE) {
+        const size_t offset = (uintptr_t)(*cursor + at) & (2 * STREAMS_APART - 1);
+        const size_t line = offset / CACHE_LINE;
+        __builtin_prefetch(*cursor + at - offset + line % 2 * STREAMS_APART + line / 2 * CACHE_LINE,
+                           0, 2);
+    }
+    if (STREAMS_APART)
+        *cursor += bytes;
+    else
+        prefetch_step(cursor, bytes);
 }
 
 /* The rows that follow [row, row + count) of a tile. */

@@ -127,11 +127,11 @@ CPU_INLINE void add_lone_stretch(const cpu_tile *tile, weight_kind kind, const u
     for (size_t part = 0; part < PARTS; part++)
         sums[part][0][0] = (vec_float){0};
     if (is_usual)
-        prefetch_step(&prefetch, n_blocks * block_bytes);
+        prefetch_in_two(&prefetch, n_blocks * block_bytes);
 #pragma GCC unroll 4
     for (size_t block = 0; block < n_blocks; block++) {
         if (!is_usual)
-            prefetch_step(&prefetch, block_bytes);
+            prefetch_in_two(&prefetch, block_bytes);
         CPU_UNROLL
         for (size_t part = 0; part < PARTS; part++)
             add_part(tile, (float_shape){kind, 1, 1},
@@ -152,7 +152,7 @@ CPU_INLINE void multiply_one(const cpu_tile *shared, weight_kind kind)
     const size_t stretch = is_scaled(kind) ? tile.blocks_per_scale : tile.n_blocks;
     const size_t n_usual =
         is_scaled(kind) && stretch == USUAL_STRETCH ? tile.n_blocks / stretch * stretch : 0;
-    const read_ahead ahead = read_ahead_by(&tile, READ_AHEAD, tile.row_bytes);
+    const read_ahead ahead = read_ahead_by(&tile, ONE_INPUT_AHEAD, tile.row_bytes);
     _Alignas(CACHE_LINE) lane_sums lanes;
     for (size_t row = 0; row < CPU_TILE; row++) {
         const uint8_t *pairs = tile.weights + row * tile.row_bytes, *next = ahead_of(&ahead, pairs);

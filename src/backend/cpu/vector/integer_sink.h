@@ -57,7 +57,7 @@ CPU_INLINE void sink_take_plus(group_sink *sink, code_kind kind, int zero, const
         sink->panel += MAX_VECTORS;
         sink->kind = kind;
     } else {
-        prefetch_step(&sink->prefetch, VEC_LANES * stored_bits / 8);
+        prefetch_in_two(&sink->prefetch, VEC_LANES * stored_bits / 8);
         add_groups((dot_shape){kind, zero, 1, 1, 0}, group, sink->input++, sink->sums);
     }
 }
@@ -71,7 +71,7 @@ CPU_INLINE void sink_take(group_sink *sink, code_kind kind, const lane_group *gr
 /* For an unpacker that has multiplied a group, which has no offset, by the one input itself. */
 CPU_INLINE void sink_take_dot(group_sink *sink, vec_int dot, vec_float scale, size_t stored_bits)
 {
-    prefetch_step(&sink->prefetch, VEC_LANES * stored_bits / 8);
+    prefetch_in_two(&sink->prefetch, VEC_LANES * stored_bits / 8);
     sink->sums[0][0] =
         vec_fma(vec_to_float(dot), scale * vec_splat(sink->input++->scale), sink->sums[0][0]);
 }

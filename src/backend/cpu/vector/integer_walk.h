@@ -43,12 +43,15 @@ CPU_INLINE void spread_groups(const cpu_tile *tile, block_unpacker *spread, size
 
 CPU_INLINE void multiply_one(const cpu_tile *tile, block_unpacker *spread, bool interleaved)
 {
-    const read_ahead ahead = read_ahead_by(tile, READ_AHEAD, VEC_LANES * tile->format->block_bytes);
+    const read_ahead ahead =
+        interleaved ? read_ahead_by(tile, ONE_INPUT_AHEAD, VEC_LANES * tile->format->block_bytes)
+                    : read_ahead_by(tile, VEC_LANES * tile->row_bytes + STREAMS_APART,
+                                    VEC_LANES * tile->row_bytes);
     for (size_t row = 0; row < CPU_TILE; row += VEC_LANES) {
         group_sink sink = {.row_bytes = tile->row_bytes,
                            .interleaved = interleaved,
                            .input = (const cpu_int8_block *)tile->inputs,
-                           .prefetch = rows_after(tile, row, VEC_LANES)};
+                           .prefetch = ahead_of(&ahead, tile->weights + row * tile->row_bytes)};
         spread_groups(tile, spread, row, 0, tile->n_blocks, interleaved ? &ahead : NULL, &sink);
         vec_store(tile->out + row, sink.sums[0][0]);
     }
