@@ -315,6 +315,41 @@ WEIR_API weir_status weir_cache_clear(const char *cache_folder, weir_error *erro
 /* Receives whole UTF-8 characters, and no part of a stop string. Return false to end the reply. */
 typedef bool (*weir_text_sink)(void *context, const char *text, size_t length);
 
+typedef enum {
+    WEIR_PART_TEXT = 0,
+    WEIR_PART_REASONING = 1,
+    WEIR_PART_CALL = 2,      /* opens a tool call; the text is the tool's whole name */
+    WEIR_PART_ARGUMENTS = 3, /* a piece of the open call's JSON object */
+} weir_part;
+
+/* As weir_text_sink, for a reply that is read in the model's own syntax, which is left out. */
+typedef bool (*weir_part_sink)(void *context, weir_part part, const char *text, size_t length);
+
+typedef struct {
+    int32_t token;
+    float value;
+} weir_token_value;
+
+enum { WEIR_MAX_LIKELIEST = 20 };
+
+/* Natural logarithms of the model's own probabilities, before any setting or constraint. */
+typedef struct {
+    size_t position; /* in the prompt, and on through the reply */
+    weir_token_value token;
+    bool ends_reply; /* an end token, which has no text */
+    const weir_token_value *likeliest;
+    size_t n_likeliest;
+} weir_token_score;
+
+/* Called before the token's text is given out. */
+typedef void (*weir_score_sink)(void *context, const weir_token_score *score);
+
+typedef enum {
+    WEIR_CALLS_AUTO = 0,
+    WEIR_CALLS_NONE = 1,
+    WEIR_CALLS_REQUIRED = 2,
+} weir_calls;
+
 /* A negative sampling value takes the model's own setting. */
 typedef struct {
     size_t size;
@@ -332,6 +367,19 @@ typedef struct {
     size_t n_stops;
     weir_text_sink on_text;
     void *context;
+    const weir_token_value *biases; /* added to the logits */
+    size_t n_biases;
+    /* If set, takes the place of on_text, and stop strings apply to WEIR_PART_TEXT alone. */
+    weir_part_sink on_part;
+    const char *schema; /* JSON Schema that the text, after any reasoning, is held to */
+    /* A chat request's array of tools, as JSON. A call that the model opens is held to them. */
+    const char *tools;
+    weir_calls calls;
+    const char *required_tool; /* with WEIR_CALLS_REQUIRED, the only one to call; or NULL */
+    bool single_call;
+    weir_score_sink on_score;
+    int32_t n_likeliest; /* up to WEIR_MAX_LIKELIEST */
+    bool scores_prompt;  /* from its second token on, so none of it comes from a cache */
 } weir_generation;
 #define WEIR_GENERATION_INIT                                                                       \
     {                                                                                              \
@@ -359,6 +407,8 @@ typedef struct {
     double disk_seconds, disk_wait_seconds;
     uint64_t device_expert_hits;
     uint64_t drafted, accepted; /* guesses; passes + accepted tokens follow the reply's first */
+    size_t reasoning_tokens;    /* of n_tokens */
+    const char *stop;           /* the stop string that ended it, or NULL */
 } weir_reply;
 #define WEIR_REPLY_INIT                                                                            \
     {                                                                                              \
@@ -370,6 +420,55 @@ typedef struct {
 WEIR_API weir_status weir_generate(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt,
                                    const weir_generation *generation, weir_reply *reply,
                                    weir_error *error);
+
+/* ---- Batches ---- */
+
+/* Writes several replies at once, in shared passes. Each is what weir_generate would give. */
+typedef struct weir_batch weir_batch;
+typedef struct weir_job weir_job;
+
+/* At most `n_slots` jobs run at once, and fewer while their contexts do not fit the ceiling. */
+WEIR_API weir_status weir_batch_open(weir_model *model, int32_t n_slots, weir_batch **out,
+                                     weir_error *error);
+
+/* Cancels the jobs that are left. NULL is allowed. */
+WEIR_API void weir_batch_close(weir_batch *batch);
+
+/* Called once for each job, with its generation's context; the job is then gone. `error` explains
+ * a status other than WEIR_OK. The reply's counts of experts and disk bytes cover all jobs. */
+typedef void (*weir_job_end)(void *context, weir_status status, const weir_reply *reply,
+                             const weir_error *error);
+
+/* Checks the request and queues it. The prompt and `generation` are copied, but what that points
+ * to must outlast the job. Not to be called from a callback. */
+WEIR_API weir_status weir_batch_add(weir_batch *batch, const int32_t *prompt, size_t n_prompt,
+                                    const weir_generation *generation, weir_job_end on_end,
+                                    weir_job **out, weir_error *error);
+
+/* The job gives nothing more, and ends as WEIR_FINISH_CANCELLED: at once if it is reading its
+ * prompt or waiting, and else within a step. What it has read is kept for a job with the same
+ * prompt. May be called from the model's progress callback. */
+WEIR_API void weir_job_cancel(weir_job *job);
+
+/* Runs one pass of the replies or one layer of a prompt, and calls the jobs' sinks. If the model's
+ * progress callback returns false, that work's jobs are cancelled. False if no job is left. */
+WEIR_API bool weir_batch_step(weir_batch *batch);
+
+typedef struct {
+    size_t size;
+    int32_t running, waiting;
+    uint64_t unread_tokens; /* of the running jobs' prompts */
+    /* Totals since the batch opened. */
+    uint64_t read_tokens, cached_tokens, written_tokens;
+    double read_seconds, write_seconds;
+    uint64_t preemptions; /* of a job that had to give its memory to an older one */
+} weir_batch_info;
+#define WEIR_BATCH_INFO_INIT                                                                       \
+    {                                                                                              \
+        .size = sizeof(weir_batch_info)                                                            \
+    }
+
+WEIR_API void weir_batch_describe(const weir_batch *batch, weir_batch_info *info);
 
 /* ---- The self-check ---- */
 
