@@ -59,7 +59,7 @@ static size_t safe_length(text_stream *stream, bool open)
                 memcmp(held->bytes + at, stream->stops[i], length < left ? length : left) != 0)
                 continue;
             if (length <= left) {
-                stream->stopped = true;
+                stream->stopped = stream->stops[i];
                 return at;
             }
             safe = open && at < safe ? at : safe;

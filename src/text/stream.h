@@ -15,7 +15,8 @@ typedef struct {
 
     uint8_t partial[4]; /* the start of a character */
     size_t n_partial;
-    bool stopped, cancelled; /* by a stop string; by the sink */
+    const char *stopped; /* the stop string that was met, or NULL */
+    bool cancelled;      /* by the sink */
 } text_stream;
 
 void stream_push(text_stream *stream, const char *bytes, size_t length);
