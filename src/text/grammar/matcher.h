@@ -1,0 +1,40 @@
+/* Matches JSON text against a rule, a byte at a time. Whatever it accepts can be completed.
+ *
+ * A state is a handle to the matcher's stack. Making a state from S discards the states that were
+ * made after S, and leaves S and those before it valid. So to undo bytes, go on from the state
+ * before them. One matcher serves any number of grammars. */
+#pragma once
+
+#include "text/grammar/grammar.h"
+
+typedef uint32_t grammar_state;
+enum { GRAMMAR_NO_STATE = 0 };
+
+/* Start from {.budget = ...}. */
+typedef struct {
+    mem_budget *budget;
+    bool failed; /* memory ran out at some point, and a byte or a start was refused for that */
+    unsigned char *stack;
+    size_t capacity;
+    uint64_t *marks; /* a bit for each shape of a grammar; all clear between calls */
+} grammar_matcher;
+
+void grammar_matcher_free(grammar_matcher *matcher);
+
+/* The state before the first byte of a value. `latest` is the newest state that must stay valid, or
+ * GRAMMAR_NO_STATE. White space before and after the value is the caller's to match. */
+grammar_state grammar_start(grammar_matcher *matcher, grammar_state latest,
+                            const grammar_rule *rule);
+
+/* Returns GRAMMAR_NO_STATE if the byte is refused, or if `state` is that.
+ *
+ * To hold raw text to a rule's strings, give a quote first and last, and escape only what JSON
+ * must: the quote, the backslash and bytes below 0x20. */
+grammar_state grammar_step(grammar_matcher *matcher, grammar_state state, uint8_t byte);
+
+/* Whether the bytes so far are a whole value. Only a number can then go on. */
+bool grammar_may_end(const grammar_matcher *matcher, grammar_state state);
+
+/* Discards every other state, and returns this one's new handle. Call it after each token that is
+ * taken for good, or the stack grows with the text. It cannot fail, and passes GRAMMAR_NO_STATE. */
+grammar_state grammar_keep(grammar_matcher *matcher, grammar_state state);
