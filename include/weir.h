@@ -256,6 +256,32 @@ WEIR_API weir_status weir_model_forecast(const char *path, const weir_options *o
                                          weir_model_info *info, weir_forecast *forecast,
                                          weir_error *error);
 
+typedef enum {
+    WEIR_EXPERT_ABSENT = 0, /* the layer has no such expert */
+    WEIR_EXPERT_ON_DISK = 1,
+    WEIR_EXPERT_BEING_READ = 2,
+    WEIR_EXPERT_IN_MEMORY = 3,
+    WEIR_EXPERT_ON_DEVICE = 4, /* and perhaps in memory too */
+} weir_expert_place;
+
+typedef struct {
+    weir_expert_place place;
+    /* The share of recent tokens that chose it; a token's weight halves every 16. It is not kept up
+     * for a layer that is whole on the device. */
+    float use;
+    uint32_t reads; /* into the cache or a read buffer, since the model opened */
+} weir_expert_state;
+
+typedef struct {
+    int32_t layers;  /* an MTP head in use is the last */
+    int32_t experts; /* of the widest layer; 0 in a dense model */
+} weir_map_shape;
+
+/* Says where every routed expert is at one instant, in states[layers][experts], unless `capacity`
+ * is less than that many. May be called from the model's progress callback. */
+WEIR_API weir_map_shape weir_model_map(const weir_model *model, weir_expert_state *states,
+                                       size_t capacity);
+
 /* ---- Sequences ---- */
 
 typedef struct weir_sequence weir_sequence;

@@ -22,6 +22,7 @@ struct store_cache {
     cache_options options;
     expert_heat *heat;      /* [id] */
     float *scores;          /* [id], of the heat */
+    uint32_t *reads;        /* [id] */
     atomic_bool *on_device; /* [id] */
     cache_slot **slot_of;   /* [id] */
     slot_pool **pool_of;    /* [layer] */
@@ -204,10 +205,12 @@ static bool allocate_tables(store_cache *cache)
     const size_t n_ids = store_count_ids(cache->options.layers);
     cache->heat = mem_alloc(budget, n_ids, sizeof *cache->heat);
     cache->scores = mem_alloc(budget, n_ids, sizeof *cache->scores);
+    cache->reads = mem_alloc(budget, n_ids, sizeof *cache->reads);
     cache->on_device = mem_alloc(budget, n_ids, sizeof *cache->on_device);
     cache->slot_of = mem_alloc(budget, n_ids, sizeof(cache_slot *));
     cache->pool_of = mem_alloc(budget, cache->options.layers->count, sizeof(slot_pool *));
-    if (!cache->heat || !cache->scores || !cache->on_device || !cache->slot_of || !cache->pool_of)
+    if (!cache->heat || !cache->scores || !cache->reads || !cache->on_device || !cache->slot_of ||
+        !cache->pool_of)
         return false;
     form_pools(cache);
     deal_quotas(cache);
@@ -255,6 +258,7 @@ void cache_close(store_cache *cache)
     mem_free((void *)cache->pool_of);
     mem_free((void *)cache->slot_of);
     mem_free(cache->on_device);
+    mem_free(cache->reads);
     mem_free(cache->scores);
     mem_free(cache->heat);
     mem_free(cache);
@@ -335,6 +339,11 @@ void cache_count(store_cache *cache, size_t layer, const size_t *starts,
         }
         cache->scores[id] = heat_score(&cache->heat[id]);
     }
+}
+
+float cache_recent_heat(const store_cache *cache, size_t id)
+{
+    return cache->heat[id].shares[HEAT_RECENT];
 }
 
 float cache_lasting_heat(const store_cache *cache, size_t id)
@@ -432,11 +441,17 @@ void cache_hold(store_cache *cache, cache_slot *slot, bool held)
 void cache_end_read(store_cache *cache, cache_slot *slot, bool whole)
 {
     slot->reading = false;
+    cache->reads[slot->expert] += whole;
     if (!whole) {
         cache_hold(cache, slot, false);
         empty_slot(cache, slot);
     }
     empty_if_passed(cache, slot);
+}
+
+uint32_t cache_count_reads(const store_cache *cache, size_t id)
+{
+    return cache->reads[id];
 }
 
 int32_t cache_hottest_absent(const store_cache *cache, size_t layer, float *heat)

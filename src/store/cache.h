@@ -46,6 +46,9 @@ size_t cache_make_ahead(store_cache *cache, thread_team *team, size_t bytes);
 void cache_count(store_cache *cache, size_t layer, const size_t *starts,
                  const backend_choice *choices, size_t n_rows);
 
+/* An expert's share of the last few dozen tokens. */
+float cache_recent_heat(const store_cache *cache, size_t id);
+
 /* An expert's long-run share of tokens, which is what is kept between runs. */
 float cache_lasting_heat(const store_cache *cache, size_t id);
 void cache_restore_heat(store_cache *cache, size_t id, float lasting);
@@ -77,6 +80,7 @@ void cache_pin_for_device(const store_cache *cache, cache_slot *slot);
 
 /* After a failure the slot is empty. */
 void cache_end_read(store_cache *cache, cache_slot *slot, bool whole);
+uint32_t cache_count_reads(const store_cache *cache, size_t id); /* that ended whole */
 
 /* The hottest expert of a layer that is not cached and that a new slot could take, with its heat;
  * or CACHE_NO_EXPERT. */

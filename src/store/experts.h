@@ -110,3 +110,6 @@ typedef struct {
 } expert_counts;
 
 expert_counts experts_counts(expert_store *store);
+
+/* Fills in states[id], for every id. */
+void experts_map(expert_store *store, weir_expert_state *states);

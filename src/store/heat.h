@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stddef.h>
 
-enum { HEAT_SCALES = 3, HEAT_SLOWEST = HEAT_SCALES - 1 };
+enum { HEAT_SCALES = 3, HEAT_RECENT = 1, HEAT_SLOWEST = HEAT_SCALES - 1 };
 
 typedef struct {
     float shares[HEAT_SCALES];

@@ -98,6 +98,21 @@ TEST(every_share_of_experts_gives_the_cpus_logits)
     }
 }
 
+TEST(the_map_shows_which_experts_the_device_holds)
+{
+    weir_expert_state states[10]; /* in both layers */
+    const weir_options options = on_device();
+    weir_sequence *sequence =
+        open_sequence(MODEL("qwen35-moe"), &options, &(engine_seams){.device.absent_share = 0.25});
+    weir_model_map(sequence->model, states, COUNT_OF(states));
+    size_t in[WEIR_EXPERT_ON_DEVICE + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(states); i++)
+        in[states[i].place]++;
+    assert_int_equal(in[WEIR_EXPERT_ON_DEVICE], 7);
+    assert_int_equal(in[WEIR_EXPERT_IN_MEMORY], 3);
+    close_sequence_and_model(sequence);
+}
+
 /* Every expert of a prompt reuses a set of slots, and a read buffer, that another has just left. */
 TEST(experts_sent_through_the_device_give_the_cpus_logits)
 {
@@ -309,6 +324,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(every_split_of_layers_gives_the_cpus_logits),
         cmocka_unit_test(drafts_and_snapshots_give_the_cpus_reply_on_any_split),
         cmocka_unit_test(every_share_of_experts_gives_the_cpus_logits),
+        cmocka_unit_test(the_map_shows_which_experts_the_device_holds),
         cmocka_unit_test(experts_sent_through_the_device_give_the_cpus_logits),
         cmocka_unit_test(slots_refreshed_in_place_give_the_cpus_logits),
         cmocka_unit_test(bf16_takes_two_bytes_a_weight_and_no_scales),
