@@ -61,6 +61,12 @@ add_executable(weir ${program_sources})
 target_include_directories(weir PRIVATE app)
 target_link_libraries(weir PRIVATE weir_static PkgConfig::PROGRAM_DEPS)
 
+file(GLOB page_files CONFIGURE_DEPENDS app/web/page/*)
+add_custom_command(OUTPUT web_files.c DEPENDS ${page_files} cmake/embed_page.cmake VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/app/web/page
+                           -DOUTPUT=web_files.c -P ${PROJECT_SOURCE_DIR}/cmake/embed_page.cmake)
+target_sources(weir PRIVATE ${PROJECT_BINARY_DIR}/web_files.c)
+
 add_executable(weir_example examples/ask.c)
 set_target_properties(weir_example PROPERTIES OUTPUT_NAME ask)
 target_link_libraries(weir_example PRIVATE weir_shared)
