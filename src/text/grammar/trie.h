@@ -18,7 +18,7 @@ void grammar_trie_close(grammar_trie *trie);
 size_t grammar_trie_depth(const grammar_trie *trie);
 
 /* Tries `byte` in the acceptor's state number `depth`, and leaves the result as its state number
- * depth + 1. State 0 is where each token starts. The walk is depth first, as matcher.h needs. */
+ * depth + 1. State 0 is where each token starts. The walk is depth first. */
 typedef bool (*grammar_acceptor)(void *context, size_t depth, uint8_t byte);
 
 /* Sets allowed[token], for all n_tokens, to whether every byte of the token is accepted. It is
