@@ -34,7 +34,8 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc libxxhash
                   hwloc>=2.4)
-pkg_check_modules(PROGRAM_DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libedit)
+pkg_check_modules(PROGRAM_DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libedit
+                  libmicrohttpd>=0.9.71)
 pkg_check_modules(URING IMPORTED_TARGET liburing)
 
 include(cmake/kernels.cmake)

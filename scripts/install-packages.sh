@@ -32,6 +32,7 @@ for step in "$@"; do
         library libcurl libcurl4-openssl-dev
         library libcrypto libssl-dev
         library libedit libedit-dev
+        library libmicrohttpd libmicrohttpd-dev
         # Optional elsewhere: without it, threads do the reading.
         if command -v apt-get >/dev/null; then
             library liburing liburing-dev

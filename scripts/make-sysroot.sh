@@ -6,7 +6,7 @@
 set -euo pipefail
 
 packages=(libc6-dev libjson-c-dev libpcre2-dev libutf8proc-dev libxxhash-dev libhwloc-dev
-    liburing-dev libcurl4-openssl-dev libssl-dev libedit-dev libcmocka-dev)
+    liburing-dev libcurl4-openssl-dev libssl-dev libedit-dev libmicrohttpd-dev libcmocka-dev)
 
 sysroot=$(realpath -m "${1:?usage: $0 FOLDER}")
 [[ $(cat "$sysroot/packages" 2>/dev/null) == "${packages[*]}" ]] && exit 0

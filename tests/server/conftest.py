@@ -1,0 +1,23 @@
+"""Real servers on ports of their own."""
+
+import contextlib
+
+import pytest
+from server.running import Server
+
+
+@pytest.fixture(scope="session")
+def serving(build, tmp_path_factory):
+    """`with serving(model, *flags, env={}) as server`. It must stop cleanly at the end."""
+
+    @contextlib.contextmanager
+    def start(model, *flags, env=None):
+        server = Server(build / "weir", model, flags, env or {}, tmp_path_factory.mktemp("server"))
+        try:
+            yield server
+            assert server.stop() == 0, server.log()
+        finally:
+            server.process.kill()
+            server.process.communicate()
+
+    return start
