@@ -461,7 +461,7 @@ WEIR_API weir_status weir_batch_open(weir_model *model, int32_t n_slots, weir_ba
 WEIR_API void weir_batch_close(weir_batch *batch);
 
 /* Called once for each job, with its generation's context; the job is then gone. `error` explains
- * a status other than WEIR_OK. The reply's counts of experts and disk bytes cover all jobs. */
+ * a status other than WEIR_OK. The reply's counts of passes, experts and bytes cover all jobs. */
 typedef void (*weir_job_end)(void *context, weir_status status, const weir_reply *reply,
                              const weir_error *error);
 
@@ -471,9 +471,8 @@ WEIR_API weir_status weir_batch_add(weir_batch *batch, const int32_t *prompt, si
                                     const weir_generation *generation, weir_job_end on_end,
                                     weir_job **out, weir_error *error);
 
-/* The job gives nothing more, and ends as WEIR_FINISH_CANCELLED: at once if it is reading its
- * prompt or waiting, and else within a step. What it has read is kept for a job with the same
- * prompt. May be called from the model's progress callback. */
+/* Ends the job at once, as WEIR_FINISH_CANCELLED. What it has read is kept for a job with the same
+ * prompt. May be called from the model's progress callback; a sink returns false instead. */
 WEIR_API void weir_job_cancel(weir_job *job);
 
 /* Runs one pass of the replies or one layer of a prompt, and calls the jobs' sinks. If the model's

@@ -124,11 +124,11 @@ static weir_status feed_drafts(checker *c, weir_sequence *sequence, weir_error *
 static weir_status feed_restored(checker *c, weir_sequence *sequence, weir_error *why)
 {
     const weir_check_request *request = &c->request;
-    const engine_evaluation work = {request->tokens, request->n_tokens, .marks = &request->split,
-                                    .n_marks = 1};
+    const engine_evaluation work = {request->tokens, request->n_tokens,
+                                    .marks = {1, {request->split}}};
     STATUS_TRY(engine_evaluate(sequence, &work, why));
     weir_sequence_rewind(sequence, 0);
-    prefixes_adopt(sequence, request->tokens, request->n_tokens);
+    prefixes_adopt(sequence, request->tokens, request->n_tokens, request->n_tokens - 1);
     c->first = weir_sequence_length(sequence);
     if (c->first > 0)
         return feed_chunks(c, sequence, FEED_ODD_CHUNKS, request->n_tokens, why);

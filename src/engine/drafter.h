@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/sampler.h"
-#include "model/pass.h"
+#include "engine/spans.h"
 
 enum { DRAFT_CANDIDATES = 3 };
 
@@ -15,11 +15,11 @@ typedef struct {
                              */
 } draft_guess;
 
-/* The positions from `start` to the sequence's length, which `pass` has just committed. */
+/* What `pass` has just committed. Only the spans' sequences, positions and first rows count. */
 typedef struct {
-    weir_sequence *sequence;
     model_pass *pass;
-    size_t start;
+    const pass_span *spans;
+    size_t n_spans;
 } draft_commit;
 
 typedef struct drafter drafter;

@@ -14,20 +14,22 @@ enum { LEAST_SCORED = 32768, RECENT_TOKENS = 512 };
 static weir_status follow(drafter *self, const draft_commit *commit, weir_error *why)
 {
     (void)self;
-    sequence_state *state = commit->sequence->state;
     model_row *rows = pass_rows(commit->pass);
     size_t n_rows = 0;
-    for (size_t next = commit->start + !state->had_hidden; next < state->length; next++)
-        rows[n_rows++] =
-            (model_row){.sequence = state,
-                        .position = (int32_t)next - 1,
-                        .token = commit->sequence->tokens[next],
-                        .parent = ROW_NO_PARENT,
-                        .hidden = next > commit->start ? (int32_t)(next - commit->start) - 1
-                                                       : ROW_EARLIER_HIDDEN};
+    for (const pass_span *span = commit->spans; span < commit->spans + commit->n_spans; span++) {
+        sequence_state *state = span->sequence->state;
+        for (size_t next = span->start + !state->had_hidden; next < span->end; next++)
+            rows[n_rows++] = (model_row){
+                .sequence = state,
+                .position = (int32_t)next - 1,
+                .token = span->sequence->tokens[next],
+                .parent = ROW_NO_PARENT,
+                .hidden = next > span->start ? (int32_t)(span->first_row + next - span->start) - 1
+                                             : ROW_EARLIER_HIDDEN};
+    }
     if (n_rows == 0)
         return WEIR_OK;
-    STATUS_TRY(pass_begin_mtp(commit->pass, n_rows, state->decoder->spec.vocabulary,
+    STATUS_TRY(pass_begin_mtp(commit->pass, n_rows, rows->sequence->decoder->spec.vocabulary,
                               (pass_watcher){0}, why));
     return pass_complete(commit->pass, NULL, NULL, why);
 }

@@ -49,7 +49,7 @@ static weir_status forgive(weir_status status)
 
 weir_status drafting_follow(const draft_commit *commit, weir_error *why)
 {
-    drafter *const *drafters = commit->sequence->model->drafting.drafters;
+    drafter *const *drafters = commit->spans->sequence->model->drafting.drafters;
     for (size_t i = 0; i < DRAFTER_COUNT; i++)
         if (drafters[i])
             STATUS_TRY(forgive(drafters[i]->ops->follow(drafters[i], commit, why)));

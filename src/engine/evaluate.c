@@ -20,26 +20,23 @@ weir_status engine_reserve(weir_sequence *sequence, size_t length, weir_error *w
     return status;
 }
 
-typedef struct {
-    const engine_evaluation *work;
-    const weir_model *model;
-    size_t first, count; /* of its tokens */
-} chunk;
-
-static bool give_logits(void *context, size_t row, const float *logits)
+bool engine_report(const weir_model *model, size_t n_before, size_t n_rows, size_t total,
+                   double layers_done)
 {
-    const chunk *part = context;
-    return part->work->sink(part->work->context, part->first + row, logits);
+    const double share = layers_done / (double)model->decoder->spec.n_layers;
+    return model->progress(model->progress_context, WEIR_STAGE_EVALUATE,
+                           n_before + (size_t)((double)n_rows * share), total);
 }
+
+typedef struct {
+    const weir_model *model;
+    size_t first, count, total; /* tokens */
+} chunk;
 
 static bool report_progress(void *context, double layers_done)
 {
     const chunk *part = context;
-    const weir_model *model = part->model;
-    const double share = layers_done / (double)model->decoder->spec.n_layers;
-    return model->progress(model->progress_context, WEIR_STAGE_EVALUATE,
-                           part->first + (size_t)((double)part->count * share),
-                           part->work->n_tokens);
+    return engine_report(part->model, part->first, part->count, part->total, layers_done);
 }
 
 static pass_watcher watcher_of(chunk *part)
@@ -47,52 +44,13 @@ static pass_watcher watcher_of(chunk *part)
     return (pass_watcher){part->model->progress ? report_progress : NULL, part};
 }
 
-/* Snapshots are taken within the pass, since cutting a chunk would cost a sweep of the disk. */
-static weir_status run_marked(weir_sequence *sequence, model_pass *pass, chunk *part,
-                              weir_error *why)
+static weir_status run_chunk(pass_span span, model_pass *pass, chunk *part, weir_error *why)
 {
-    weir_model *model = sequence->model;
-    const engine_evaluation *work = part->work;
-    const size_t start = sequence->state->length, end = start + part->count;
-    sequence_state *snapshots[PREFIXES_MAX_MARKS] = {0};
-    for (size_t i = 0; i < work->n_marks; i++)
-        if (work->marks[i] > start && work->marks[i] < end)
-            snapshots[i] = pass_rows(pass)[work->marks[i] - 1 - start].snapshot =
-                prefixes_open_snapshot(model, work->marks[i]);
-    weir_status status = pass_begin(pass, part->count, watcher_of(part), why);
-    if (status == WEIR_OK)
-        status = pass_complete(pass, give_logits, part, why);
-    const bool committed = status == WEIR_OK;
-    if (committed)
-        status = drafting_follow(&(draft_commit){sequence, pass, start}, why);
-    for (size_t i = 0; i < work->n_marks; i++)
-        if (!committed)
-            state_close(snapshots[i]);
-        else if (work->marks[i] == end)
-            prefixes_remember(sequence, false);
-        else
-            prefixes_keep(model, snapshots[i], sequence->tokens, false);
-    return status;
-}
-
-static weir_status run_chunk(weir_sequence *sequence, model_pass *pass, chunk *part,
-                             weir_error *why)
-{
-    const engine_evaluation *work = part->work;
-    const size_t start = sequence->state->length;
-    memmove(sequence->tokens + start, work->tokens + part->first, part->count * sizeof(int32_t));
-    model_row *rows = pass_rows(pass);
-    for (size_t i = 0; i < part->count; i++) {
-        const bool wanted = part->first + i + work->n_logits >= work->n_tokens;
-        rows[i] = (model_row){.sequence = sequence->state,
-                              .position = (int32_t)(start + i),
-                              .token = sequence->tokens[start + i],
-                              .parent = i ? (int32_t)i - 1 : ROW_NO_PARENT,
-                              .flags = ROW_COMMIT | (wanted ? ROW_LOGITS : 0) | work->row_flags};
-    }
-    sequence->model->passes++;
-    STATUS_TRY(engine_reserve(sequence, start + part->count, why));
-    return run_marked(sequence, pass, part, why);
+    span.start = span.sequence->state->length;
+    span.end = span.start + part->count;
+    STATUS_TRY(engine_reserve(span.sequence, span.end, why));
+    STATUS_TRY(spans_begin(pass, &span, 1, watcher_of(part), why));
+    return spans_finish(pass, &span, 1, why);
 }
 
 /* A pass and its pages may take three quarters of what the host's slots can spare. On a device, a
@@ -122,7 +80,7 @@ static bool has_room_for(const weir_sequence *sequence, size_t rows)
 
 /* Each chunk is a sweep of the disk, or of the link to a device, so where experts are streamed the
  * fewest equal chunks are taken that there is room for. */
-static size_t choose_rows(const weir_sequence *sequence, size_t n_left)
+size_t engine_choose_rows(const weir_sequence *sequence, size_t n_left)
 {
     const store_plan *plan = &sequence->model->decoder->plan;
     if (n_left <= plan->chunk || plan->long_chunk == plan->chunk)
@@ -137,25 +95,52 @@ static size_t choose_rows(const weir_sequence *sequence, size_t n_left)
     }
 }
 
-weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work, weir_error *why)
+weir_status engine_evaluate_span(const pass_span *work, weir_error *why)
 {
-    weir_model *model = sequence->model;
-    STATUS_TRY(engine_check_exact(sequence->model, sequence->state->length + work->n_tokens, why));
+    weir_model *model = work->sequence->model;
+    STATUS_TRY(engine_check_exact(model, work->end, why));
     weir_status status = WEIR_OK;
-    for (chunk part = {work, model, 0, 0}; status == WEIR_OK && part.first < work->n_tokens;
-         part.first += part.count) {
+    for (chunk part = {model, 0, 0, work->end - work->sequence->state->length};
+         status == WEIR_OK && part.first < part.total; part.first += part.count) {
         model_pass *own_pass = NULL;
-        part.count = choose_rows(sequence, work->n_tokens - part.first);
+        part.count = engine_choose_rows(work->sequence, part.total - part.first);
         if (part.count > model->decoder->plan.chunk &&
             pass_open(&own_pass, model->decoder, part.count, NULL) != WEIR_OK)
             part.count = model->decoder->plan.chunk;
         if (!own_pass && model->is_verifying)
             STATUS_TRY(pass_open(&own_pass, model->decoder, part.count, why));
-        status = run_chunk(sequence, own_pass ? own_pass : model->pass, &part, why);
+        status = run_chunk(*work, own_pass ? own_pass : model->pass, &part, why);
         pass_close(own_pass);
         engine_pass_on_warnings(model);
     }
     return status;
+}
+
+typedef struct {
+    const engine_evaluation *work;
+    size_t start;
+} indexing;
+
+static bool give_by_index(void *context, size_t position, const float *logits)
+{
+    const indexing *from = context;
+    return from->work->sink(from->work->context, position - from->start, logits);
+}
+
+weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work, weir_error *why)
+{
+    indexing from = {work, sequence->state->length};
+    const size_t end = from.start + work->n_tokens;
+    if (work->n_tokens)
+        memmove(sequence->tokens + from.start, work->tokens, work->n_tokens * sizeof(int32_t));
+    const pass_span span = {.sequence = sequence,
+                            .end = end,
+                            .logits_from = end - work->n_logits,
+                            .sink = give_by_index,
+                            .context = &from,
+                            .row_flags = work->row_flags,
+                            .marks = work->marks};
+    return engine_evaluate_span(&span, why);
 }
 
 typedef struct {
@@ -196,7 +181,7 @@ weir_status engine_verify(weir_sequence *sequence, const token_draft *draft, eng
                               .flags = ROW_LOGITS | ROW_DRAFT};
         end = size_max(end, (size_t)rows[i].position + 1);
     }
-    chunk part = {&(engine_evaluation){.n_tokens = 1}, model, 0, 1};
+    chunk part = {model, 0, 1, 1};
     verdict v = {draft, judge, context, 0, false};
     STATUS_TRY(engine_reserve(sequence, end, why));
     STATUS_TRY(pass_begin(model->pass, draft->n_rows, watcher_of(&part), why));
@@ -210,5 +195,6 @@ weir_status engine_verify(weir_sequence *sequence, const token_draft *draft, eng
         sequence->tokens[rows[row].position] = rows[row].token;
     STATUS_TRY(pass_commit_draft(model->pass, v.row, why));
     engine_pass_on_warnings(model);
-    return drafting_follow(&(draft_commit){sequence, model->pass, start}, why);
+    const pass_span kept = {.sequence = sequence, .start = start, .end = sequence->state->length};
+    return drafting_follow(&(draft_commit){model->pass, &kept, 1}, why);
 }

@@ -12,7 +12,7 @@ typedef struct {
     const weir_sequence *sequence;
     int32_t think_open;
     size_t n_prompt;
-    size_t *marks, count;
+    prefix_marks marks;
 } marking;
 
 static bool is_control(const marking *m, size_t at)
@@ -36,13 +36,13 @@ static void mark(marking *m, size_t length)
     if (length <= m->sequence->state->length || length >= m->n_prompt)
         return;
     size_t slot = 0;
-    while (slot < m->count && m->marks[slot] < length)
+    while (slot < m->marks.count && m->marks.at[slot] < length)
         slot++;
-    if (slot < m->count && m->marks[slot] == length)
+    if (slot < m->marks.count && m->marks.at[slot] == length)
         return;
-    for (size_t i = m->count++; i > slot; i--)
-        m->marks[i] = m->marks[i - 1];
-    m->marks[slot] = length;
+    for (size_t i = m->marks.count++; i > slot; i--)
+        m->marks.at[i] = m->marks.at[i - 1];
+    m->marks.at[slot] = length;
 }
 
 /* The first ends the system prompt and the tools. */
@@ -59,19 +59,18 @@ static void mark_seams(marking *m)
         }
 }
 
-size_t prefixes_choose_marks(const weir_sequence *sequence, size_t n_prompt, size_t n_shared,
-                             size_t marks[PREFIXES_MAX_MARKS])
+prefix_marks prefixes_choose_marks(const weir_sequence *sequence, size_t n_prompt, size_t n_shared)
 {
     const weir_tokenizer *text = sequence->model->text;
     if (!state_forgets(sequence->model->decoder))
-        return 0;
-    marking m = {sequence, text ? tokenizer_find_added(text->vocabulary, "<think>") : -1, n_prompt,
-                 marks, 0};
+        return (prefix_marks){0};
+    marking m = {
+        sequence, text ? tokenizer_find_added(text->vocabulary, "<think>") : -1, n_prompt, {0}};
     if (text)
         mark_seams(&m);
     mark(&m, n_shared);     /* where this one left another */
     mark(&m, n_prompt - 1); /* for the same prompt again */
     if (n_prompt > sequence->state->length + 4 * TAIL)
         mark(&m, n_prompt - TAIL);
-    return m.count;
+    return m.marks;
 }

@@ -101,13 +101,23 @@ typedef struct {
     size_t n_tokens, n_logits;
     weir_logits_sink sink;
     void *context;
-    unsigned row_flags;  /* added to every row */
-    const size_t *marks; /* lengths of the sequence at which to keep a snapshot, if there is room */
-    size_t n_marks;      /* up to PREFIXES_MAX_MARKS */
+    unsigned row_flags; /* added to every row */
+    prefix_marks marks;
 } engine_evaluation;
 
 weir_status engine_evaluate(weir_sequence *sequence, const engine_evaluation *work,
                             weir_error *why);
+
+/* The same for tokens that the sequence holds, from its length on, in as many chunks as it takes.
+ */
+weir_status engine_evaluate_span(const pass_span *work, weir_error *why);
+
+/* The rows of the next chunk, when so many tokens are left. */
+size_t engine_choose_rows(const weir_sequence *sequence, size_t n_left);
+
+/* Calls the model's progress callback, which must exist, within a pass of `n_rows`. */
+bool engine_report(const weir_model *model, size_t n_before, size_t n_rows, size_t total,
+                   double layers_done);
 
 /* As state_reserve, with snapshots giving way. */
 weir_status engine_reserve(weir_sequence *sequence, size_t length, weir_error *why);

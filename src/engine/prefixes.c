@@ -109,7 +109,7 @@ static bool exceeds_share(const weir_model *model, size_t n_exempt)
     return false;
 }
 
-static size_t count_common(const int32_t *a, const int32_t *b, size_t most)
+size_t prefixes_count_common(const int32_t *a, const int32_t *b, size_t most)
 {
     size_t count = 0;
     while (count < most && a[count] == b[count])
@@ -120,7 +120,7 @@ static size_t count_common(const int32_t *a, const int32_t *b, size_t most)
 static bool is_prefix(const weir_snapshot *snapshot, const int32_t *tokens, size_t length)
 {
     const size_t own = snapshot->state->length;
-    return own <= length && count_common(snapshot->tokens, tokens, own) == own;
+    return own <= length && prefixes_count_common(snapshot->tokens, tokens, own) == own;
 }
 
 /* Drops those that a snapshot of these tokens would make needless. */
@@ -230,20 +230,21 @@ static best_prefix find_in_memory(const weir_sequence *sequence, size_t n_own, s
     for (size_t i = 0; i < prefixes->n_kept; i++) {
         const weir_snapshot *kept = prefixes->kept[i];
         consider(&best, kept->state,
-                 count_common(kept->tokens, sequence->tokens, size_min(most, kept->state->length)));
+                 prefixes_count_common(kept->tokens, sequence->tokens,
+                                       size_min(most, kept->state->length)));
     }
     return best;
 }
 
-size_t prefixes_adopt(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt)
+size_t prefixes_adopt(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt, size_t most)
 {
     sequence_state *state = sequence->state;
-    const size_t most = n_prompt - 1;
-    const size_t n_own = count_common(sequence->tokens, prompt, size_min(most, state->length));
+    const size_t n_own =
+        prefixes_count_common(sequence->tokens, prompt, size_min(most, state->length));
     memmove(sequence->tokens, prompt, n_prompt * sizeof *prompt);
     renew_prefixes(&sequence->model->prefixes, sequence->tokens, n_prompt);
     const best_prefix at_hand = find_in_memory(sequence, n_own, most);
-    const size_t n_stored = load_from_disk(sequence, n_prompt, at_hand.length);
+    const size_t n_stored = load_from_disk(sequence, most + 1, at_hand.length);
     const best_prefix best = find_in_memory(sequence, n_own, most);
     if (best.state != state)
         snapshot_restore(state, best.state, NULL);
@@ -285,4 +286,10 @@ void prefixes_save(weir_sequence *sequence, bool with_sequence)
     }
     if (with_sequence)
         save(model, sequence->state, sequence->tokens);
+}
+
+void prefixes_retire(weir_sequence *sequence)
+{
+    prefixes_save(sequence, true);
+    prefixes_remember(sequence, true);
 }

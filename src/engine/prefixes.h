@@ -4,7 +4,12 @@
 
 #include "engine/prompt_files.h"
 
-enum { PREFIXES_MAX_KEPT = 16, PREFIXES_MAX_MARKS = 8 };
+enum { PREFIXES_MAX_KEPT = 64, PREFIXES_MAX_MARKS = 8 };
+
+/* Lengths of a sequence, ascending, at which to keep a snapshot if there is room. */
+typedef struct {
+    size_t count, at[PREFIXES_MAX_MARKS];
+} prefix_marks;
 
 struct weir_snapshot {
     sequence_state *state;
@@ -38,13 +43,17 @@ void prefixes_keep(weir_model *model, sequence_state *snapshot, const int32_t *t
 void prefixes_remember(weir_sequence *sequence, bool saved);
 
 /* Gives the sequence the prompt's tokens, and the longest state that any earlier sequence has in
- * common with them, short of the last token, whose logits are needed. Returns how many tokens some
- * earlier sequence shared, which may be more than the state now holds. */
-size_t prefixes_adopt(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt);
+ * common with the first `most` of them, which are not all. Returns how many tokens some earlier
+ * sequence shared, which may be more than the state now holds. */
+size_t prefixes_adopt(weir_sequence *sequence, const int32_t *prompt, size_t n_prompt, size_t most);
+
+size_t prefixes_count_common(const int32_t *a, const int32_t *b, size_t most);
 
 /* Writes the new snapshots to disk, and the sequence too if asked. A failure is only a warning. */
 void prefixes_save(weir_sequence *sequence, bool with_sequence);
 
-/* marks.c. The lengths, ascending, at which to take snapshots of a prompt that was just adopted. */
-size_t prefixes_choose_marks(const weir_sequence *sequence, size_t n_prompt, size_t n_shared,
-                             size_t marks[PREFIXES_MAX_MARKS]);
+/* Keeps, on disk and in memory, a sequence whose reply has ended. */
+void prefixes_retire(weir_sequence *sequence);
+
+/* marks.c. For a prompt that was just adopted. */
+prefix_marks prefixes_choose_marks(const weir_sequence *sequence, size_t n_prompt, size_t n_shared);

@@ -90,7 +90,8 @@ static const float *penalise(token_sampler *sampler, const sampler_request *requ
 {
     const weir_generation *settings = request->settings;
     const float repetition = settings->repetition_penalty;
-    if (repetition == 1 && settings->presence_penalty == 0 && settings->frequency_penalty == 0)
+    if (repetition == 1 && settings->presence_penalty == 0 && settings->frequency_penalty == 0 &&
+        settings->n_biases == 0)
         return logits;
     float *out = memcpy(sampler->logits, logits, sampler->vocabulary * sizeof *logits);
     for (size_t i = 0; i < request->n_tokens; i++) {
@@ -100,6 +101,8 @@ static const float *penalise(token_sampler *sampler, const sampler_request *requ
     }
     for (size_t i = request->n_prompt; i < request->n_tokens; i++)
         out[request->tokens[i]] -= settings->frequency_penalty;
+    for (size_t i = 0; i < settings->n_biases; i++)
+        out[settings->biases[i].token] += settings->biases[i].value;
     return out;
 }
 
@@ -110,6 +113,15 @@ static const float *close_gaps(token_sampler *sampler, const float *logits)
         return logits;
     for (size_t i = 0; i < sampler->n_drawable; i++)
         sampler->logits[i] = sampler->is_gap[i] ? -FLT_MAX : logits[i];
+    return sampler->logits;
+}
+
+static const float *mask(token_sampler *sampler, const bool *allowed, const float *logits)
+{
+    if (!allowed)
+        return logits;
+    for (size_t i = 0; i < sampler->n_drawable; i++)
+        sampler->logits[i] = allowed[i] ? logits[i] : -FLT_MAX;
     return sampler->logits;
 }
 
@@ -395,6 +407,7 @@ int32_t sampler_pick(token_sampler *sampler, const sampler_request *request, con
 {
     const float_mode mode = float_mode_enter();
     logits = close_gaps(sampler, penalise(sampler, request, logits));
+    logits = mask(sampler, request->allowed, logits);
     int32_t token = survey(sampler, logits);
     if (token >= 0 && request->settings->temperature > 0)
         token = draw_token(sampler, request, logits, logits[token]);

@@ -1,5 +1,5 @@
-/* Picks the next token. The steps and their order are transformers': penalties, temperature,
- * top-k, top-p, min-p. The draw depends only on the seed and the position. */
+/* Picks the next token. The steps and their order are transformers': penalties, biases,
+ * temperature, top-k, top-p, min-p. The draw depends only on the seed and the position. */
 #pragma once
 
 #include "backend/cpu/cpu.h"
@@ -36,10 +36,15 @@ typedef struct {
     const weir_generation *settings; /* with no negative "take the model's" value left */
     const int32_t *tokens;           /* the prompt, then the reply so far */
     size_t n_prompt, n_tokens;
+    const bool *allowed; /* [vocabulary], or NULL for all */
 } sampler_request;
 
 /* Returns -1 if a logit is not finite. */
 int32_t sampler_pick(token_sampler *sampler, const sampler_request *request, const float *logits);
+
+/* scores.c. Fills in chosen->value and the likeliest tokens. False if a logit is not finite. */
+bool sampler_score(const token_sampler *sampler, const float *logits, weir_token_value *chosen,
+                   weir_token_value *likeliest, size_t n_likeliest);
 
 /* The first of the highest logits, or -1 if one is not finite. */
 int32_t sampler_argmax(const float *logits, size_t n);

@@ -20,6 +20,8 @@ weir_status engine_text_open(weir_tokenizer **out, mem_budget *budget, const che
     if (status == WEIR_OK)
         status = chat_format_open(&text->chat, budget, source, why);
     if (status == WEIR_OK)
+        status = reply_language_open(&text->language, budget, text->vocabulary, text->chat, why);
+    if (status == WEIR_OK)
         *out = text;
     else
         weir_tokenizer_close(text);
@@ -39,6 +41,7 @@ void weir_tokenizer_close(weir_tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
+    reply_language_close(tokenizer->language);
     chat_format_close(tokenizer->chat);
     tokenizer_close(tokenizer->vocabulary);
     mem_free(tokenizer);
@@ -59,6 +62,7 @@ const char *weir_token_bytes(const weir_tokenizer *tokenizer, int32_t token, siz
 weir_status weir_chat_set_template(weir_tokenizer *tokenizer, const char *source, size_t length,
                                    weir_error *error)
 {
+    reply_language_forget_template(tokenizer->language);
     return chat_format_set_template(tokenizer->chat, source, length, error);
 }
 

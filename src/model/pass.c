@@ -15,6 +15,11 @@ size_t pass_layers_done(const model_pass *pass)
     return pass->next_layer;
 }
 
+void pass_watch(model_pass *pass, pass_watcher watcher)
+{
+    pass->watcher = watcher;
+}
+
 static weir_status settle(model_pass *pass, weir_status status, weir_error *why)
 {
     if (status == WEIR_OK && pass->failure != WEIR_OK)

@@ -63,6 +63,9 @@ typedef struct {
     void *context;
 } pass_watcher;
 
+/* For a paused pass that has changed hands. */
+void pass_watch(model_pass *pass, pass_watcher watcher);
+
 /* Takes the rows, whose tokens and positions are in range. */
 weir_status pass_begin(model_pass *pass, size_t n_rows, pass_watcher watcher, weir_error *why);
 

@@ -262,7 +262,7 @@ static double time_of_auto(const known_reply *known, size_t wrong_depth, double 
         open_sequence(MODEL("llama"), NULL, &(engine_seams){.drafter = &script.base});
     model_drafting *drafting = &sequence->model->drafting;
     drafting->adapts = true;
-    sampler_request request = {&known->settings, sequence->tokens, 1, 1};
+    sampler_request request = {&known->settings, sequence->tokens, 1, 1, NULL};
     double time = 0;
     while (request.n_tokens + DRAFT_MAX_ROWS < known->n_tokens) {
         token_draft draft;

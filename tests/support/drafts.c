@@ -3,7 +3,7 @@
 static weir_status follow(drafter *self, const draft_commit *commit, weir_error *why)
 {
     (void)why;
-    ((scripted_drafter *)self)->n_followed += commit->sequence->state->length - commit->start;
+    ((scripted_drafter *)self)->n_followed += commit->spans->end - commit->spans->start;
     return WEIR_OK;
 }
 

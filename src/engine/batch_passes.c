@@ -1,0 +1,338 @@
+/* Shares out the time. Replies and short prompts go through one pass together, so they share each
+ * read of the weights. A long prompt has a pass of its own, and runs a layer at a turn. */
+#include "base/clock.h"
+#include "engine/batch.h"
+
+enum {
+    SHORT_PROMPT = 128,
+    CHUNK_IN_COMPANY = 4096, /* the others wait for each of its layers */
+};
+
+static size_t count_running(const weir_batch *batch)
+{
+    size_t count = 0;
+    for (const weir_job *job = batch->jobs; job; job = job->next)
+        count += job_is_running(job);
+    return count;
+}
+
+static pass_span span_of(weir_job *job, size_t n_rows)
+{
+    generator *writer = &job->writer;
+    const size_t start = writer->sequence->state->length;
+    return (pass_span){.sequence = writer->sequence,
+                       .start = start,
+                       .end = start + n_rows,
+                       .logits_from = generator_logits_from(writer),
+                       .sink = generator_see,
+                       .context = writer,
+                       .marks = writer->marks};
+}
+
+static weir_status reserve(const pass_span *span, weir_error *why)
+{
+    STATUS_TRY(engine_check_exact(span->sequence->model, span->end, why));
+    return engine_reserve(span->sequence, span->end, why);
+}
+
+static void fail(weir_job *job, weir_status status, weir_error *why)
+{
+    if (status == WEIR_NO_MEMORY)
+        batch_relieve(job, why);
+    else
+        job_end(job, status, why);
+}
+
+static void after_commit(weir_job *job)
+{
+    generator *writer = &job->writer;
+    if (!job->on_end || job_count_unread(job) > 0)
+        return;
+    const size_t before = writer->n_tokens;
+    if (!job->is_writing) {
+        job_close_pass(job);
+        if (!state_forgets(writer->model->decoder)) /* else its marks have done this */
+            prefixes_remember(writer->sequence, true);
+    }
+    job->is_writing = true;
+    generator_take(writer);
+    job->batch->totals.written_tokens += writer->n_tokens - before;
+    if (writer->has_ended)
+        job_end(job, WEIR_OK, &(weir_error){0});
+}
+
+/* ---- The shared pass ---- */
+
+typedef struct {
+    weir_batch *batch;
+    size_t n_rows;
+} shared_watch;
+
+static bool shared_goes_on(void *context, double layers_done)
+{
+    const shared_watch *watch = context;
+    return engine_report(watch->batch->model, 0, watch->n_rows, watch->n_rows, layers_done);
+}
+
+static weir_status run_layers(model_pass *pass, const weir_model *model, weir_error *why)
+{
+    while (pass_layers_done(pass) < model->decoder->spec.n_layers)
+        STATUS_TRY(pass_run_layer(pass, why));
+    return WEIR_OK;
+}
+
+static void run_together(weir_batch *batch, size_t first, size_t count)
+{
+    weir_model *model = batch->model;
+    weir_job **members = batch->members + first;
+    pass_span *spans = batch->spans + first;
+    shared_watch watch = {batch, 0};
+    for (size_t i = 0; i < count; i++)
+        watch.n_rows += spans[i].end - spans[i].start;
+    weir_error why;
+    const pass_watcher watcher = {model->progress ? shared_goes_on : NULL, &watch};
+    weir_status status = spans_begin(model->pass, spans, count, watcher, &why);
+    if (status == WEIR_OK && (status = run_layers(model->pass, model, &why)) != WEIR_OK)
+        spans_drop(model->pass, spans, count);
+    if (status == WEIR_NO_MEMORY) {
+        batch_relieve(members[0], &why);
+        return;
+    }
+    /* One job's rows may be at fault, and no job has seen a logit yet. */
+    if (status != WEIR_OK && status != WEIR_CANCELLED && count > 1) {
+        for (size_t i = 0; i < count; i++)
+            if (job_is_running(members[i]))
+                run_together(batch, first + i, 1);
+        return;
+    }
+    if (status == WEIR_OK)
+        status = spans_finish(model->pass, spans, count, &why);
+    for (size_t i = 0; i < count; i++) {
+        if (status != WEIR_OK) {
+            job_end(members[i], status, &why);
+            continue;
+        }
+        batch->totals.read_tokens += members[i]->is_writing ? 0 : spans[i].end - spans[i].start;
+        after_commit(members[i]);
+    }
+}
+
+/* A draft is of one sequence, and rows that are certain to count are worth more anyway. */
+static void write_alone(weir_job *job)
+{
+    weir_error why;
+    const size_t before = job->writer.n_tokens;
+    const weir_status status = generator_step(&job->writer, &why);
+    job->batch->totals.written_tokens += job->writer.n_tokens - before;
+    if (status != WEIR_OK)
+        fail(job, status, &why);
+    else if (job->writer.has_ended)
+        job_end(job, WEIR_OK, &why);
+}
+
+static bool shares_pass(const weir_job *job)
+{
+    return !job->chunk.is_under_way &&
+           (job->lacks_own_pass || job_count_unread(job) <= SHORT_PROMPT);
+}
+
+/* Replies come first, and of either kind the job that has waited longest. */
+static size_t list_members(weir_batch *batch)
+{
+    size_t count = 0;
+    for (weir_job *job = batch->jobs; job; job = job->next) {
+        if (!job_is_running(job) || !shares_pass(job))
+            continue;
+        size_t slot = count++;
+        for (; slot > 0; slot--) {
+            const weir_job *before = batch->members[slot - 1];
+            if (2 * before->last_pass + !before->is_writing <=
+                2 * job->last_pass + !job->is_writing)
+                break;
+            batch->members[slot] = batch->members[slot - 1];
+        }
+        batch->members[slot] = job;
+    }
+    return count;
+}
+
+static void run_shared(weir_batch *batch, size_t n_listed)
+{
+    const double start = clock_seconds();
+    const size_t chunk = batch->model->decoder->plan.chunk;
+    size_t n_writing = 0, count = 0, n_rows = 0;
+    for (size_t i = 0; i < n_listed; i++)
+        n_writing += batch->members[i]->is_writing;
+    if (n_listed == 1 && n_writing == 1) {
+        write_alone(batch->members[0]);
+        batch->totals.write_seconds += clock_seconds() - start;
+        return;
+    }
+    size_t prompt_room = n_writing ? SHORT_PROMPT : chunk;
+    n_writing = 0;
+    for (size_t i = 0; i < n_listed && n_rows < chunk; i++) {
+        weir_job *job = batch->members[i];
+        const size_t own = job->is_writing ? 1
+                                           : size_min(job_count_unread(job),
+                                                      size_min(prompt_room, chunk - n_rows));
+        if (own == 0)
+            continue;
+        weir_error why;
+        batch->spans[count] = span_of(job, own);
+        const weir_status status = reserve(&batch->spans[count], &why);
+        if (status != WEIR_OK) {
+            fail(job, status, &why);
+            return;
+        }
+        job->last_pass = batch->model->passes + 1;
+        batch->members[count++] = job;
+        prompt_room -= job->is_writing ? 0 : own;
+        n_writing += job->is_writing;
+        n_rows += own;
+    }
+    run_together(batch, 0, count);
+    const double each = (clock_seconds() - start) / (double)n_rows;
+    batch->totals.write_seconds += each * (double)n_writing;
+    batch->totals.read_seconds += each * (double)(n_rows - n_writing);
+}
+
+/* ---- A long prompt's own pass ---- */
+
+void job_close_pass(weir_job *job)
+{
+    paused_chunk *chunk = &job->chunk;
+    if (chunk->is_under_way)
+        spans_drop(chunk->pass, &chunk->span, 1);
+    pass_close(chunk->pass);
+    *chunk = (paused_chunk){0};
+}
+
+static void count_read(weir_job *job, double layers_done)
+{
+    paused_chunk *chunk = &job->chunk;
+    const double share = layers_done / (double)job->batch->model->decoder->spec.n_layers;
+    const size_t n_rows = chunk->span.end - chunk->span.start;
+    const size_t n_read =
+        size_max(chunk->n_counted, size_min(n_rows, (size_t)((double)n_rows * share)));
+    job->batch->totals.read_tokens += n_read - chunk->n_counted;
+    chunk->n_counted = n_read;
+}
+
+static bool chunk_goes_on(void *context, double layers_done)
+{
+    weir_job *job = context;
+    const pass_span *span = &job->chunk.span;
+    count_read(job, layers_done);
+    return !job->batch->model->progress ||
+           engine_report(job->batch->model, span->start, span->end - span->start,
+                         job->writer.n_tokens, layers_done);
+}
+
+/* The layers that are done count as a share of the chunk's tokens, which a retry is spared. */
+void job_take_chunk(weir_job *job, weir_job *from)
+{
+    job->chunk = from->chunk;
+    job->chunk.span.context = &job->writer;
+    pass_watch(job->chunk.pass, (pass_watcher){chunk_goes_on, job});
+    generator_resume(&job->writer, from->writer.sequence, job->tokens,
+                     job->chunk.span.start + job->chunk.n_counted);
+    from->chunk = (paused_chunk){0};
+    from->writer.sequence = NULL;
+}
+
+static bool open_own_pass(weir_job *job, size_t n_rows)
+{
+    weir_model *model = job->batch->model;
+    const model_decoder *decoder = model->decoder;
+    size_t bytes[SIDE_COUNT] = {0};
+    for (model_side side = 0; side < SIDE_COUNT && model->sides[side]; side++)
+        bytes[side] = pass_bytes(decoder, side, n_rows, decoder->plan.chunk);
+    prefixes_make_room(model, bytes);
+    job->chunk.capacity = n_rows;
+    return pass_open(&job->chunk.pass, decoder, n_rows, NULL) == WEIR_OK;
+}
+
+static void begin_chunk(weir_job *job)
+{
+    paused_chunk *chunk = &job->chunk;
+    const size_t planned = job->batch->model->decoder->plan.chunk, n_unread = job_count_unread(job);
+    const size_t most =
+        count_running(job->batch) > 1 ? size_max(planned, CHUNK_IN_COMPANY) : SIZE_MAX;
+    if (chunk->capacity > planned) /* its room is measured afresh for each chunk */
+        job_close_pass(job);
+    const size_t n_rows = engine_choose_rows(job->writer.sequence, size_min(n_unread, most));
+    if (chunk->capacity < n_rows)
+        job_close_pass(job);
+    if (!chunk->pass && !open_own_pass(job, n_rows)) {
+        job->lacks_own_pass = true;
+        return;
+    }
+    weir_error why;
+    chunk->span = span_of(job, n_rows);
+    chunk->n_counted = 0;
+    weir_status status = reserve(&chunk->span, &why);
+    if (status == WEIR_OK)
+        status =
+            spans_begin(chunk->pass, &chunk->span, 1, (pass_watcher){chunk_goes_on, job}, &why);
+    chunk->is_under_way = status == WEIR_OK;
+    if (status != WEIR_OK)
+        fail(job, status, &why);
+}
+
+static void read_layer(weir_job *job)
+{
+    paused_chunk *chunk = &job->chunk;
+    const size_t n_layers = job->batch->model->decoder->spec.n_layers;
+    if (!chunk->is_under_way)
+        begin_chunk(job);
+    if (!chunk->is_under_way)
+        return;
+    weir_error why;
+    weir_status status = WEIR_OK;
+    if (pass_layers_done(chunk->pass) < n_layers)
+        status = pass_run_layer(chunk->pass, &why);
+    if (status != WEIR_OK) {
+        spans_drop(chunk->pass, &chunk->span, 1);
+        chunk->is_under_way = false;
+        fail(job, status, &why);
+        return;
+    }
+    count_read(job, (double)pass_layers_done(chunk->pass));
+    if (pass_layers_done(chunk->pass) < n_layers || !job->on_end)
+        return;
+    chunk->is_under_way = false;
+    if ((status = spans_finish(chunk->pass, &chunk->span, 1, &why)) == WEIR_OK)
+        after_commit(job);
+    else
+        job_end(job, status, &why);
+}
+
+/* The oldest and the one with least to read take turns, so neither kind is kept waiting. */
+static weir_job *choose_reader(const weir_batch *batch)
+{
+    weir_job *chosen = NULL;
+    for (weir_job *job = batch->jobs; job; job = job->next)
+        if (job_is_running(job) && !shares_pass(job) &&
+            (!chosen ||
+             (!batch->oldest_reads_next && job_count_unread(job) < job_count_unread(chosen))))
+            chosen = job;
+    return chosen;
+}
+
+/* Where both kinds of work wait, each gets half of the time. */
+void batch_run_pass(weir_batch *batch)
+{
+    const double start = clock_seconds();
+    const size_t n_listed = list_members(batch);
+    weir_job *reader = choose_reader(batch);
+    if (reader && (n_listed == 0 || batch->owed_seconds <= 0)) {
+        read_layer(reader);
+        batch->oldest_reads_next = !batch->oldest_reads_next;
+        const double seconds = clock_seconds() - start;
+        batch->totals.read_seconds += seconds;
+        batch->owed_seconds = (n_listed ? batch->owed_seconds : 0) + seconds;
+    } else if (n_listed) {
+        run_shared(batch, n_listed);
+        batch->owed_seconds = reader ? batch->owed_seconds - (clock_seconds() - start) : 0;
+    }
+}
