@@ -68,12 +68,24 @@ static bool take_text(void *context, const char *text, size_t length)
     return !target->prints || (fwrite(text, 1, length, stdout) == length && fflush(stdout) == 0);
 }
 
+/* With a schema, standard output holds the JSON alone. */
+static bool take_part(void *context, weir_part part, const char *text, size_t length)
+{
+    const text_target *target = context;
+    if (part == WEIR_PART_TEXT)
+        return take_text(context, text, length);
+    progress_clear(&target->loaded->bar);
+    fwrite(text, 1, length, stderr);
+    return true;
+}
+
 weir_status conversation_reply(const cli_args *args, loaded_model *loaded, const int32_t *prompt,
                                size_t n_prompt, written_reply *out, weir_error *why)
 {
     text_target target = {loaded, &out->text, !args->json};
     weir_generation generation = args->generation;
     generation.on_text = take_text;
+    generation.on_part = generation.schema ? take_part : NULL;
     generation.context = &target;
     /* Some templates have no switch, and always open the reasoning. */
     if (args->think && strcmp(args->think, "off") == 0 && generation.think_budget < 0)
