@@ -223,6 +223,40 @@ TEST(jobs_with_one_prompt_read_it_once)
     }
 }
 
+/* The first page of the MTP head's keys, for the last of three prompts. */
+static void *keys_of_the_head(int32_t n_slots, size_t *bytes)
+{
+    weir_options options = usual_options();
+    options.draft = "mtp";
+    const rig r = open_rig(MODEL("glm-moe"), options, (engine_seams){0}, n_slots);
+    request *requests[3];
+    for (size_t i = 0; i < 3; i++)
+        add(r.batch, requests[i] = new_request(20 + i, i + 1, 1));
+    run_dry(r);
+    const sequence_state *state = r.model->prefixes.kept[r.model->prefixes.n_kept - 1]->state;
+    const size_t layer = r.model->decoder->spec.n_layers;
+    backend *host = r.model->sides[SIDE_HOST];
+    REQUIRE(state->length == 22);
+    void *keys = testing_alloc(*bytes = state_page_bytes(r.model->decoder, layer), 1);
+    host->ops->download(host,
+                        &(op_copy){{state->pages[state_index(state, layer, 0)], 0}, keys, *bytes});
+    REQUIRE(backend_finish(host, NULL) == WEIR_OK);
+    close_rig(r);
+    for (size_t i = 0; i < 3; i++)
+        free_request(requests[i]);
+    return keys;
+}
+
+/* Wrong keys there would change no reply, and only spoil later drafts. */
+TEST(the_head_follows_each_sequence_of_a_shared_pass)
+{
+    size_t bytes;
+    void *alone = keys_of_the_head(1, &bytes), *together = keys_of_the_head(3, &bytes);
+    assert_memory_equal(alone, together, bytes);
+    free(alone);
+    free(together);
+}
+
 static bool cancel_within_a_layer(void *context, weir_stage stage, uint64_t done, uint64_t total)
 {
     (void)done, (void)total;
@@ -373,6 +407,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(replies_share_their_passes),
         cmocka_unit_test(a_short_request_is_answered_within_a_long_prompts_pass),
         cmocka_unit_test(jobs_with_one_prompt_read_it_once),
+        cmocka_unit_test(the_head_follows_each_sequence_of_a_shared_pass),
         cmocka_unit_test(a_retry_resumes_a_cancelled_pass),
         cmocka_unit_test(a_reply_that_is_cancelled_within_a_pass_leaves_the_others_alone),
         cmocka_unit_test(jobs_that_do_not_fit_together_take_turns),
