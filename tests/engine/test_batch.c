@@ -278,13 +278,14 @@ TEST(a_retry_resumes_a_cancelled_pass)
         options.progress = cancel_within_a_layer;
         options.progress_context = &victim;
         const rig r = open_rig(families[i], options, (engine_seams){0}, 1);
-        request *first = new_request(LONGEST - 9 * (i % 2), 1, 3), *other = new_request(140, 2, 3);
+        request *first = new_request(LONGEST - 9 * (i % 2), 1, 3),
+                *other = new_request(LONGEST, 2, 3);
         request *retry = new_request(LONGEST, 1, 3);
         add(r.batch, victim = first);
         REQUIRE(!weir_batch_step(r.batch) && first->n_ends == 1);
         add(r.batch, other);
         add(r.batch, retry);
-        assert_int_equal(run_dry(r).read_tokens, LONGEST + 140);
+        assert_int_equal(run_dry(r).read_tokens, 2 * LONGEST);
         REQUIRE(retry->reply.cached_tokens > 0);
         close_rig(r);
         free_request(first);
