@@ -28,6 +28,13 @@ typedef struct {
 
 /* clang-format off */
 static const option_row options[] = {
+    {"host", 0, GROUP_SERVE, TEXT, AT(host), "ADDRESS", "where to listen; 0.0.0.0 is everywhere (default: 127.0.0.1)", 0, 0},
+    {"port", 0, GROUP_SERVE, COUNT, AT(port), "N", "0 takes any that is free (default: 8080)", 0, 65535},
+    {"parallel", 0, GROUP_SERVE, COUNT, AT(parallel), "N", "most replies to write at once (default: 8)", 1, 64},
+    {"api-key", 0, GROUP_SERVE, TEXT, AT(api_key), "KEY", "what clients must send (default: $WEIR_API_KEY, or none)", 0, 0},
+    {"alias", 0, GROUP_SERVE, TEXT, AT(alias), "NAME", "the model's name in the APIs (default: from MODEL)", 0, 0},
+    {"keep-alive", 0, GROUP_SERVE, REAL, AT(keep_alive), "SECONDS", "longest silence in a stream (default: 5)", 0.01, 30},
+
     {"raw", 0, GROUP_RAW, FLAG, AT(raw), NULL, "continue the prompt as it is, with no chat template", 0, 0},
     {"file", 0, GROUP_FILE, TEXT, AT(text_file), "TEXT", "a UTF-8 text file; - is standard input", 0, 0},
     {"ids", 0, GROUP_IDS, TEXT, AT(ids_file), "FILE", "the tokens, as a JSON array of ids", 0, 0},
@@ -35,8 +42,8 @@ static const option_row options[] = {
     {"plain", 0, GROUP_TOKENIZE, FLAG, AT(plain), NULL, "add no special tokens, and parse none", 0, 0},
     {"render", 0, GROUP_TOKENIZE, FLAG, AT(render), NULL, "print the prompt text of --messages, not its ids", 0, 0},
     {"system", 0, GROUP_CONVERSATION, TEXT, AT(system), "TEXT", "the system message", 0, 0},
-    {"think", 0, GROUP_CONVERSATION, CHOICE, AT(think), "off|low|medium|high", "reasoning effort, where the template has one", 0, 0},
-    {"think-budget", 0, GROUP_CONVERSATION, COUNT, AT(generation.think_budget), "N", "close the reasoning after N tokens", 0, MAX_TOKENS},
+    {"think", 0, GROUP_CONVERSATION | GROUP_SERVE, CHOICE, AT(think), "off|low|medium|high", "reasoning effort, where the template has one", 0, 0},
+    {"think-budget", 0, GROUP_CONVERSATION | GROUP_SERVE, COUNT, AT(generation.think_budget), "N", "close the reasoning after N tokens", 0, MAX_TOKENS},
     {"template", 0, GROUP_TEMPLATE, TEXT, AT(template_file), "FILE", "a Jinja chat template to use in place of the model's", 0, 0},
 
     {"max-tokens", 'n', GROUP_SAMPLING, COUNT, AT(generation.max_tokens), "N", "most tokens in a reply (default: until it ends)", 0, MAX_TOKENS},
@@ -136,6 +143,7 @@ static bool store_value(const option_row *row, const char *value, cli_args *args
     case SIZE:
         return size_parse(value, field) && (double)*(uint64_t *)field >= row->min;
     case SEED:
+        args->has_seed = true;
         *(uint64_t *)field = strtoull(value, &end, 10);
         return end != value && !*end && !errno && !strchr(value, '-');
     default: {
@@ -199,6 +207,10 @@ args_result args_parse(const cli_command *command, int argc, char **argv, cli_ar
 {
     *out = (cli_args){.load = WEIR_OPTIONS_INIT,
                       .generation = WEIR_GENERATION_INIT,
+                      .host = "127.0.0.1",
+                      .port = 8080,
+                      .parallel = 8,
+                      .keep_alive = 5,
                       .hit_rate = -1,
                       .bench_prompt = 512,
                       .bench_decode = 64,

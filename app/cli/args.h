@@ -25,6 +25,7 @@ enum {
     GROUP_JSON = 1 << 12,
     GROUP_PLAN = 1 << 13,
     GROUP_CACHE = 1 << 14,
+    GROUP_SERVE = 1 << 15,
 };
 
 typedef struct {
@@ -46,6 +47,10 @@ typedef struct {
     float tolerance, hit_rate;
     int32_t bench_prompt, bench_decode, bench_depth, bench_repeat;
     bool bench_all_logits;
+    bool has_seed;
+    const char *host, *api_key, *alias;
+    int32_t port, parallel;
+    float keep_alive;
 } cli_args;
 
 typedef enum { OPERANDS_NONE, OPERANDS_MODEL, OPERANDS_MODEL_PROMPT } cli_operands;

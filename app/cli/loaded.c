@@ -24,6 +24,8 @@ static bool show_progress(void *context, weir_stage stage, uint64_t done, uint64
         snprintf(detail, sizeof detail, "of %" PRIu64 " tokens", total);
         progress_update(&loaded->bar, "Reading", (double)done / (double)total, detail);
     }
+    if (loaded->on_progress)
+        loaded->on_progress(loaded->on_progress_context);
     return !loaded->interrupted || !*loaded->interrupted;
 }
 

@@ -15,6 +15,8 @@ typedef struct {
     progress_bar bar;
     bool quiet;                         /* about evaluation: the command draws its own progress */
     volatile sig_atomic_t *interrupted; /* cancels the work when it is set; may be NULL */
+    void (*on_progress)(void *context); /* may be NULL */
+    void *on_progress_context;
 } loaded_model;
 
 /* The local path of a MODEL argument, downloaded if need be. */

@@ -6,8 +6,9 @@
 #include "cli/commands.h"
 
 static const cli_command *const commands[] = {
-    &command_run,   &command_chat,  &command_pull,  &command_list,     &command_plan,
-    &command_check, &command_score, &command_bench, &command_tokenize, &command_cache,
+    &command_run,   &command_chat,     &command_serve, &command_pull,
+    &command_list,  &command_plan,     &command_check, &command_score,
+    &command_bench, &command_tokenize, &command_cache,
 };
 
 static void print_overview(FILE *stream)

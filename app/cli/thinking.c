@@ -60,6 +60,8 @@ void thinking_fit_effort(weir_tokenizer *tokenizer, json_object *settings)
         i++;
     if (i < COUNT_OF(levels))
         set_effort(settings, levels[i]);
+    else if (strcmp(wanted, "xhigh") == 0 && try_effort(tokenizer, wanted) == EFFORT_REFUSED)
+        set_effort(settings, "high");
 }
 
 static const char *skip_newlines(const char *text)

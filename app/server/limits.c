@@ -1,0 +1,99 @@
+#include "server/limits.h"
+
+#include <malloc.h>
+
+/* What json-c 0.16 takes on a 64-bit machine, with the heap's own overhead. */
+enum { OBJECT_BYTES = 900, ARRAY_BYTES = 400, VALUE_BYTES = 128, KEY_BYTES = 200 };
+
+enum {
+    STACK_IN_USE = 48 * KIB, /* by a connection's thread */
+    SPARE_CONNECTIONS = 16,  /* so that /health answers while the queue is full */
+    RENDERING_COPIES = 3,    /* of one body at a time, on the engine's thread */
+};
+
+server_limits limits_for_ceiling(size_t ceiling, unsigned parallel)
+{
+    const size_t pool = size_min(size_max(ceiling / 64 / MIB, 8), 256) * MIB;
+    server_limits limits = {
+        .pool_bytes = pool,
+        .body_bytes = pool / 8,
+        .tree_bytes = pool / 4,
+        .backlog_bytes = pool / 8,
+        .requests = (unsigned)size_max(size_max(pool / MIB, 48), 2 * parallel),
+    };
+    limits.connections = limits.requests + SPARE_CONNECTIONS;
+    limits.reserved_bytes = pool + RENDERING_COPIES * limits.tree_bytes +
+                            limits.connections * (LIMITS_CONNECTION_BUFFER + STACK_IN_USE);
+    return limits;
+}
+
+size_t limits_tree_bytes(const char *text, size_t length)
+{
+    size_t bytes = length;
+    /* json-c also takes comments and single quotes. After one, a quote may not open a string. */
+    bool quoted = false, plain = true;
+    for (size_t i = 0; i < length; i++) {
+        const char c = text[i];
+        if (quoted && c == '\\')
+            i++;
+        else if (c == '"')
+            quoted = plain && !quoted;
+        else if (quoted)
+            continue;
+        else if (c == '/' || c == '\'')
+            plain = false;
+        else
+            bytes += c == '{'   ? OBJECT_BYTES + VALUE_BYTES
+                     : c == '[' ? ARRAY_BYTES + VALUE_BYTES
+                     : c == ',' ? VALUE_BYTES
+                     : c == ':' ? KEY_BYTES
+                                : 0;
+    }
+    return bytes;
+}
+
+size_t limits_arguments_bytes(const json_object *chat)
+{
+    const json_object *messages = json_member(chat, "messages");
+    size_t bytes = 0;
+    for (size_t i = 0; i < json_count(messages); i++) {
+        const json_object *calls =
+            json_member(json_object_array_get_idx(messages, i), "tool_calls");
+        for (size_t j = 0; j < json_count(calls); j++) {
+            const json_object *call = json_object_array_get_idx(calls, j);
+            const json_object *function = json_member_of_type(call, "function", json_type_object);
+            json_object *text =
+                json_member_of_type(function ? function : call, "arguments", json_type_string);
+            if (text)
+                bytes += limits_tree_bytes(json_object_get_string(text),
+                                           (size_t)json_object_get_string_len(text));
+        }
+    }
+    return bytes;
+}
+
+bool limits_charge(mem_budget *pool, size_t bytes)
+{
+    if (atomic_fetch_add(&pool->used, bytes) + bytes <= pool->limit)
+        return true;
+    pool->used -= bytes;
+    return false;
+}
+
+void limits_refund(mem_budget *pool, size_t bytes)
+{
+#ifdef __GLIBC__
+    if (bytes >=
+        pool->limit / 16) /* the next user of these bytes may not take them from the heap */
+        malloc_trim(0);
+#endif
+    pool->used -= bytes;
+}
+
+void limits_tame_heap(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_ARENA_MAX, 1);              /* or each thread's arena keeps its own peak */
+    mallopt(M_MMAP_THRESHOLD, 128 * KIB); /* or it rises to the largest block ever freed */
+#endif
+}
