@@ -186,8 +186,8 @@ json_object *request_add_message(api_request *request, const char *role)
     return message;
 }
 
-void request_add_tool(api_request *request, const char *name, const char *description,
-                      json_object *parameters)
+json_object *request_add_tool(api_request *request, const char *name, const char *description,
+                              json_object *parameters)
 {
     json_object *tools = json_member(request->chat, "tools"), *tool = json_object_new_object();
     if (!tools)
@@ -200,6 +200,7 @@ void request_add_tool(api_request *request, const char *name, const char *descri
     wire_put(function, "parameters",
              parameters ? json_object_get(parameters)
                         : json_tokener_parse("{\"type\": \"object\", \"properties\": {}}"));
+    return tool;
 }
 
 weir_status request_complete(api_request *request, weir_error *why)
@@ -217,6 +218,9 @@ weir_status request_complete(api_request *request, weir_error *why)
                    : status_fail(why, WEIR_BAD_ARGUMENT,
                                  "tool_choice requires a call, but there are no tools");
     g->tools = request->tools = copy_as_text(request->budget, tools);
+    for (size_t i = json_count(tools); i-- > 0;)
+        if (json_flag(json_object_array_get_idx(tools, i), "defer_loading", false))
+            json_object_array_del_idx(tools, i, 1);
     return g->tools ? WEIR_OK : status_no_memory(why, "the tools");
 }
 

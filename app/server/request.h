@@ -61,9 +61,10 @@ weir_status request_set_schema(api_request *request, json_object *schema, weir_e
 /* Appends {"role": role} to the chat, and returns it for the rest of its members. */
 json_object *request_add_message(api_request *request, const char *role);
 
-/* Appends a function to the chat's tools. It shares `parameters`. The last two may be NULL. */
-void request_add_tool(api_request *request, const char *name, const char *description,
-                      json_object *parameters);
+/* Appends a function to the chat's tools. It shares `parameters`. The last two may be NULL.
+ * Returns the tool. Given "defer_loading": true, it can be called, but the template omits it. */
+json_object *request_add_tool(api_request *request, const char *name, const char *description,
+                              json_object *parameters);
 
 /* Gives a zeroed request its defaults. It takes `body`, and needs request_free in any case. */
 weir_status request_init(api_request *request, json_object *body, mem_budget *budget,
