@@ -1,5 +1,5 @@
 // Requests to the server. Every error that they throw has a message fit to show.
-import { askForKey, keyHeaders } from "./key.js";
+import { askForKey, currentKey } from "./key.js";
 
 export class KeyNeeded extends Error {
   message = "The server needs its API key.";
@@ -11,13 +11,14 @@ function unreachable() {
 
 async function request(path, options = {}) {
   for (;;) {
-    const headers = { ...options.headers, ...keyHeaders() };
+    const key = currentKey();
+    const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
     const response = await fetch(path, { ...options, headers }).catch(unreachable);
     if (response.ok) return response;
     const body = await response.json().catch(() => null);
     if (response.status !== 401)
-      throw new Error(body?.error?.message ?? `The server answered with status ${response.status}.`);
-    if (!(await askForKey())) throw new KeyNeeded();
+      throw new Error(body?.error?.message ?? `The server gave status ${response.status}.`);
+    if (key === currentKey() && !(await askForKey())) throw new KeyNeeded();
   }
 }
 

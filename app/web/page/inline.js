@@ -38,8 +38,8 @@ function closingTicks(text, ticks, from) {
 // Closes what the run can, and leaves the rest of it as text that a later run may claim.
 function emphasise(nodes, open, run, before = " ", after = " ") {
   const isBoundary = (c) => run[0] !== "_" || !/[\p{L}\p{N}]/u.test(c);
-  const isWord = (c) => /[^\s\p{P}]/u.test(c);
-  const closes = /\S/.test(before) && isBoundary(after) && !(/[([{"]/.test(before) && isWord(after));
+  const startsQuoted = /[([{"]/.test(before) && /[^\s\p{P}]/u.test(after);
+  const closes = /\S/.test(before) && isBoundary(after) && !startsQuoted;
   const opens = /\S/.test(after) && isBoundary(before);
   if (run.length > 3) return void nodes.push(run);
   while (run && closes) {

@@ -5,15 +5,12 @@ const dialog = byId("key");
 const input = dialog.querySelector("input");
 let asking = null;
 
-export function keyHeaders() {
-  const key = sessionStorage.getItem("key");
-  return key ? { Authorization: `Bearer ${key}` } : {};
-}
+export const currentKey = () => sessionStorage.getItem("key");
 
 // Resolves to whether a key was given. Requests that are refused together share one question.
 export function askForKey() {
   asking ??= new Promise((resolve) => {
-    byId("key-reason").textContent = sessionStorage.getItem("key")
+    byId("key-reason").textContent = currentKey()
       ? "The server refused that key. Check it, and try again."
       : "It is the one that weir serve was given, with --api-key or WEIR_API_KEY.";
     input.value = dialog.returnValue = "";

@@ -106,9 +106,9 @@ function readTable(lines, at) {
   const rules = cellsOf(lines[at + 1]);
   if (rules.length > MOST_COLUMNS || !rules.every((rule) => /^:?-+:?$/.test(rule))) return null;
   const end = skip(lines, at + 2, (line) => line.includes("|"));
-  const alignment = (rule = "") => (/^:.*:$/.test(rule) ? "center" : /:$/.test(rule) ? "right" : "");
+  const align = (rule = "") => (/^:.*:$/.test(rule) ? "center" : /:$/.test(rule) ? "right" : "");
   const row = (tag, line) => {
-    const cell = (text, i) => element(tag, { className: alignment(rules[i]) }, inline(text));
+    const cell = (text, i) => element(tag, { className: align(rules[i]) }, inline(text));
     return element("tr", {}, cellsOf(line).map(cell));
   };
   const table = () =>

@@ -68,7 +68,8 @@ function showMemory(state) {
   byId("expert-bar").style.width = `${(100 * state.expert_memory_bytes) / state.memory_bytes}%`;
   setText(byId("ceiling"), `${size(state.memory_bytes)} ceiling`);
   setText(byId("dense-bytes"), size(state.resident_bytes));
-  setText(byId("expert-bytes"), `${size(state.expert_memory_bytes)} of ${size(state.routed_bytes)}`);
+  const experts = [state.expert_memory_bytes, state.routed_bytes];
+  setText(byId("expert-bytes"), experts.map(size).join(" of "));
   const facts = [state.family, counted(state.threads, "thread"), `context ${count(state.context)}`];
   if (state.device) facts.push(`${size(state.device_bytes)} on ${state.device}`);
   setText(byId("facts"), facts.join(" · "));

@@ -16,7 +16,7 @@ export function startSettings() {
   dialog.addEventListener("cancel", (event) => form.reportValidity() || event.preventDefault());
 }
 
-// The fields of a request for these messages. What is left empty is left to the model.
+// The fields of a request for these messages. What is left empty is left to the server.
 export function withSettings(messages) {
   const opening = system.value.trim() ? [{ role: "system", content: system.value }] : [];
   return {
