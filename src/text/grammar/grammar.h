@@ -22,37 +22,3 @@ weir_status grammar_compile_tool(grammar **out, mem_budget *budget, json_object 
 void grammar_free(grammar *compiled);
 
 const grammar_rule *grammar_root(const grammar *compiled);
-
-enum {
-    GRAMMAR_NULL = 1,
-    GRAMMAR_BOOLEAN = 2,
-    GRAMMAR_NUMBER = 4, /* integers too */
-    GRAMMAR_STRING = 8,
-    GRAMMAR_ARRAY = 16,
-    GRAMMAR_OBJECT = 32,
-};
-
-typedef struct {
-    const char *bytes; /* valid UTF-8, unescaped and terminated */
-    size_t length;
-} grammar_text;
-
-typedef struct {
-    grammar_text name;
-    bool required;
-    unsigned types;            /* those that the value may have; 0 if it must be left out */
-    const grammar_rule *value; /* NULL if `types` is 0 */
-    /* If there are any, a string value is one of these. Distinct, in the order of their bytes. */
-    const grammar_text *choices;
-    size_t n_choices;
-} grammar_parameter;
-
-typedef struct {
-    const grammar_parameter *declared; /* in the order of their names' bytes */
-    size_t n_declared;
-    grammar_parameter others; /* what any other name may hold; it has no name itself */
-} grammar_parameters;
-
-/* The properties of a grammar from grammar_compile_tool, for syntaxes that write each on its own.
- * If the root is a choice of objects, they are merged: a name is required if all require it. */
-const grammar_parameters *grammar_tool_parameters(const grammar *compiled);

@@ -27,10 +27,7 @@ void grammar_matcher_free(grammar_matcher *matcher);
  * caller's to match. */
 grammar_state grammar_start(grammar_matcher *matcher, const grammar_rule *rule);
 
-/* Returns GRAMMAR_NO_STATE if the byte is refused, or if `state` is that.
- *
- * To hold raw text to a rule's strings, give a quote first and last, and escape only what JSON
- * must: the quote, the backslash and bytes below 0x20. */
+/* Returns GRAMMAR_NO_STATE if the byte is refused, or if `state` is that. */
 grammar_state grammar_step(grammar_matcher *matcher, grammar_state state, uint8_t byte);
 
 /* Whether the bytes so far are a whole value. Only a number can then go on. */
