@@ -163,7 +163,7 @@ def weights(tables, ids):
         head[ids[token], coming[token]] = 600
         if following := next((table[token] for table in tables.values() if token in table), None):
             head[ids[following], now[token]] = 300
-    for rank, closer in enumerate(["0", ",", '"', "]", "}", END], 1):
+    for rank, closer in enumerate([*'0,:]}"', END], 1):
         head[ids[closer.encode()], 0] = 30 * rank
 
     unit_length = np.full(width, width**-0.5)
