@@ -70,6 +70,7 @@ typedef struct {
 } api_dialect;
 
 extern const api_dialect dialect_chat, dialect_completions;
+extern const api_dialect dialect_responses, dialect_messages, dialect_count_tokens;
 
 /* {"error": {"message", "type", "param", "code"}}, as all of OpenAI's routes give it. */
 json_object *openai_error_body(const api_error *error);

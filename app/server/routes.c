@@ -86,6 +86,9 @@ static enum MHD_Result get_file(exchange *x, const char *path)
 static const route routes[] = {
     {"/v1/chat/completions", .dialect = &dialect_chat},
     {"/v1/completions", .dialect = &dialect_completions},
+    {"/v1/responses", .dialect = &dialect_responses},
+    {"/v1/messages", .dialect = &dialect_messages},
+    {"/v1/messages/count_tokens", .dialect = &dialect_count_tokens},
     {"/v1/models", .get = get_models},
     {ONE_MODEL, .get = get_model},
     {"/health", .get = get_health, .keyless = true},

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 from server.running import Server
+from server.sdk_servers import occupy, small_server, waiting_server  # noqa: F401
 
 
 @pytest.fixture(scope="session")
