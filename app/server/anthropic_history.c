@@ -148,15 +148,6 @@ static weir_status read_assistant_block(history *h, const json_object *block, we
     return WEIR_OK;
 }
 
-/* Blocks open their own messages, since a user's may hold only results. */
-static weir_status read_content(history *h, const json_object *object, const char *key,
-                                const char *role, history_reader read, weir_error *why)
-{
-    if (json_text(object, key, NULL))
-        history_speak_as(h, role);
-    return history_read_content(h, object, key, read, why);
-}
-
 static weir_status read_message(history *h, const json_object *message, weir_error *why)
 {
     const char *role = "";
@@ -173,13 +164,18 @@ static weir_status read_message(history *h, const json_object *message, weir_err
                            "clear_at is not supported; leave the message out once it is stale");
     STATUS_TRY(field_refuse(message, "output_config", "set it for the whole request", why));
     STATUS_TRY(field_require(message, "content", why));
-    return read_content(h, message, "content", role, read, why);
+    /* Blocks open their own messages, since a user's may hold only results. */
+    if (!json_count(json_member(message, "content")))
+        history_speak_as(h, role);
+    return history_read_content(h, message, "content", read, why);
 }
 
 static weir_status read_all(history *h, const json_object *body, weir_error *why)
 {
     STATUS_TRY(history_read_each(h, body, "tools", read_tool, why));
-    STATUS_TRY(read_content(h, body, "system", "system", read_system_block, why));
+    if (*json_text(body, "system", ""))
+        history_speak_as(h, "system");
+    STATUS_TRY(history_read_content(h, body, "system", read_system_block, why));
     STATUS_TRY(field_require(body, "messages", why));
     STATUS_TRY(history_read_each(h, body, "messages", read_message, why));
     if (!json_count(json_member(body, "messages")))

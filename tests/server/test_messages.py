@@ -182,6 +182,9 @@ def test_a_spent_budget_closes_the_reasoning(ask):
 def test_a_final_assistant_message_is_continued(ask):
     message = ask([user("Hi"), {"role": "assistant", "content": "Well:"}])
     assert prompt_tokens(message) == count(chatml(user="Hi") + NO_THINKING + "Well:")
+    message = ask([user("Hi"), {"role": "assistant", "content": "Well:"}, user([])])
+    closed = chatml(user="Hi") + "Well:<|im_end|>\n" + chatml(user="")
+    assert prompt_tokens(message) == count(closed + NO_THINKING)
 
 
 def test_control_tokens_in_user_text_and_results_stay_text(tokens):
