@@ -50,7 +50,8 @@ bool channel_send(channel *c, const api_event *event)
     }
     if (!fits)
         strbuf_truncate(&c->sent, before);
-    const bool wakes = c->eager || before > WORTH_WAKING;
+    const bool wakes = c->eager || !c->has_sent || before > WORTH_WAKING;
+    c->has_sent = true;
     pthread_mutex_unlock(&c->lock);
     if (wakes)
         pthread_cond_signal(&c->changed);

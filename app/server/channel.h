@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     size_t backlog_limit;
-    bool eager; /* each event wakes the receiver */
+    bool eager; /* each event wakes the receiver; or else the first, and a large backlog */
     atomic_bool abandoned;
     api_error error; /* the sender's until it closes the channel */
 
@@ -23,6 +23,7 @@ typedef struct {
     pthread_cond_t changed;
     channel_state state;
     strbuf sent;
+    bool has_sent;
 
     strbuf taken; /* the receiver's */
     size_t read;

@@ -113,6 +113,13 @@ static void close_finished_tasks(worker *w)
     }
 }
 
+static void wait_for_news(worker *w)
+{
+    sem_wait(&w->wake);
+    while (sem_trywait(&w->wake) == 0) /* those that came while it was busy */
+        continue;
+}
+
 void worker_run(worker *w)
 {
     for (;;) {
@@ -127,7 +134,7 @@ void worker_run(worker *w)
         else if (stopping)
             return;
         else
-            sem_wait(&w->wake);
+            wait_for_news(w);
     }
 }
 
@@ -145,4 +152,5 @@ void worker_copy_view(worker *w, strbuf *out)
     strbuf_append(out, w->view.bytes, w->view.length);
     out->failed |= w->view.failed;
     pthread_mutex_unlock(&w->lock);
+    sem_post(&w->wake); /* an idle worker samples again, for the next caller */
 }
