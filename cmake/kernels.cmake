@@ -22,6 +22,8 @@ function(add_kernels build)
     target_compile_options(kernels_${build} PRIVATE -g1 -fno-sanitize-address-use-after-scope
       -fno-sanitize=pointer-overflow,alignment,null,object-size,signed-integer-overflow
       $<$<C_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
+  elseif(WEIR_SANITIZE_THREADS AND arg_VECTORS) # --cpu-tier portable checks the same accesses
+    target_compile_options(kernels_${build} PRIVATE -g0 -fno-sanitize=thread)
   endif()
   target_include_directories(kernels_${build} PRIVATE ${cpu_folder}/${arg_VECTORS})
   set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:kernels_${build}> PARENT_SCOPE)

@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from server import scripted
 from server.running import Server
 from server.sdk_servers import occupy, small_server, waiting_server  # noqa: F401
 
@@ -22,3 +23,15 @@ def serving(build, tmp_path_factory):
             server.process.communicate()
 
     return start
+
+
+@pytest.fixture(scope="session")
+def scripted_model(tmp_path_factory):
+    return scripted.write(tmp_path_factory.mktemp("models") / "scripted")
+
+
+@pytest.fixture(scope="session")
+def small_server(serving, scripted_model):
+    """With the least limits there are: bodies of 1 MiB, 48 requests and 64 connections."""
+    with serving(scripted_model, "--memory", "500M", "--context", 100000) as server:
+        yield server

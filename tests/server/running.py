@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 PATIENCE = 120  # seconds; only a failing test waits so long
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 
 
 @dataclass
@@ -25,6 +26,26 @@ class Response:
         """The data of each server-sent event, parsed unless it is [DONE]."""
         data = [line[6:] for line in self.text.split("\n") if line.startswith("data: ")]
         return [item if item == "[DONE]" else json.loads(item) for item in data]
+
+
+def asking(text, **settings):
+    """The body of a chat completion."""
+    return {"model": "any", "messages": [{"role": "user", "content": text}], **settings}
+
+
+def read_until(client, wanted):
+    data = b""
+    while wanted not in data:
+        piece = client.recv(65536)
+        assert piece, data[-500:]
+        data += piece
+    return data
+
+
+def read_response(client):
+    with client, http.client.HTTPResponse(client) as response:
+        response.begin()
+        return Response(response.status, response.headers, response.read().decode())
 
 
 def encode(body):
