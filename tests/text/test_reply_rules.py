@@ -160,6 +160,7 @@ def test_a_value_may_begin_as_a_marker_does(build, tmp_path):
     with Reader(build, tmp_path, markers=[]) as reader:
         settings = {**MISTRAL, "schema": {"type": "array"}}
         assert reader.read("[true]", **settings) == Reply(text="[true]")
+        settings["template"] += "[THINK]"
         assert reader.read("[THINK]a[/THINK][]", **settings) == Reply("a", "[]")
         assert reader.read("[TOOL_CALLS]ed[ARGS]{}", **settings) == Reply(calls=[("ed", {})])
 
@@ -170,6 +171,23 @@ def test_json_that_is_no_call_is_an_answer(reader, schema):
         assert reader.read(text, **LLAMA, schema=schema) == Reply(text=text)
     text = '{"type": "function", "name": "ed", "parameters": {}}'
     assert reader.read(text, **LLAMA, schema=schema) == Reply(calls=[("ed", {})])
+
+
+def test_a_model_that_knows_no_reasoning_cannot_escape_into_it(build, tmp_path):
+    with Reader(build, tmp_path, markers=[]) as reader:
+        assert reader.refuses_last("<", **LLAMA, calls=REQUIRED)
+        assert reader.refuses_last("<", template=LLAMA["template"], schema=POINT)
+        assert reader.read('<think>a</think>{"x":1}', **HERMES, schema=POINT).reasoning == "a"
+
+
+@pytest.mark.parametrize("opener", ["<|tool_call|>", "<tool_call>"])
+def test_granite_has_two_openers(reader, opener):
+    settings = {"template": TEMPLATES["granite"], "tools": TOOLS}
+    calls = '[{"name": "ed", "arguments": {}}]'
+    for written in (opener, [bytes([byte]) for byte in opener.encode()]):
+        tokens = reader.tokens(written) + reader.tokens(calls)
+        assert reader.read(tokens, **settings, calls=REQUIRED) == Reply(calls=[("ed", {})])
+        assert reader.read([b"<", *tokens], **settings) == Reply(text="<", calls=[("ed", {})])
 
 
 def test_other_control_tokens_give_no_text(reader):

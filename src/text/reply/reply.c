@@ -92,8 +92,8 @@ static weir_status read_rules(reply_rules *rules, reply_language *language,
                            REPLY_MAX_NAME, only);
     if (must_call && !rules->tools.count)
         return status_fail(why, WEIR_BAD_ARGUMENT, "a tool call is required; give some tools");
-    if (!language->probed && (rules->tools.count || settings->on_part)) {
-        STATUS_TRY(reply_syntax_probe(&language->syntax, language->chat, why));
+    if (!language->probed && (rules->tools.count || settings->schema || settings->on_part)) {
+        STATUS_TRY(reply_syntax_probe(&language->syntax, language->tokenizer, language->chat, why));
         language->probed = true;
     }
     if (rules->tools.count && !language->syntax.calls)
@@ -278,7 +278,7 @@ int32_t reply_reasoning_closer(const reply_reader *reader)
     int32_t best = tokenizer_find_added(tokenizer, closer);
     if (best >= 0)
         return best;
-    const char *rest = closer + reader->state.n_marker;
+    const char *rest = closer + reader->state.n_matched[0];
     const size_t n_rest = strlen(rest);
     size_t longest = 0;
     for (int32_t token = 0; (size_t)token < tokenizer_size(tokenizer); token++) {

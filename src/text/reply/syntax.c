@@ -18,7 +18,7 @@ static const call_syntax call_syntaxes[] = {
     /* Kolibri-1, Qwen2.5, Qwen3 */
     {
         .evidence = "<tool_call>{\"name\":\"" PROBE_TOOL "\",\"arguments\":",
-        .opener = "<tool_call>",
+        .openers = {"<tool_call>"},
         .before_name = {JSON_NAME},
         .after_name = {JSON_ARGUMENTS},
         .after_arguments = {"~}~</tool_call>"},
@@ -28,7 +28,7 @@ static const call_syntax call_syntaxes[] = {
     /* Qwen3-Coder, Qwen3.5 and later */
     {
         .evidence = "<tool_call><function=" PROBE_TOOL "><parameter=",
-        .opener = "<tool_call>",
+        .openers = {"<tool_call>"},
         .before_name = {"~<function="},
         .after_name = {">"},
         .after_arguments = {"~</function>~</tool_call>"},
@@ -42,7 +42,7 @@ static const call_syntax call_syntaxes[] = {
     /* GLM */
     {
         .evidence = "<tool_call>" PROBE_TOOL "<arg_key>",
-        .opener = "<tool_call>",
+        .openers = {"<tool_call>"},
         .before_name = {""},
         .after_name = {""},
         .after_arguments = {"~</tool_call>"},
@@ -55,7 +55,7 @@ static const call_syntax call_syntaxes[] = {
     /* DeepSeek-V3 */
     {
         .evidence = "<｜tool▁call▁begin｜>function<｜tool▁sep｜>" PROBE_TOOL "```json",
-        .opener = "<｜tool▁calls▁begin｜>",
+        .openers = {"<｜tool▁calls▁begin｜>"},
         .before_name = {"~<｜tool▁call▁begin｜>function<｜tool▁sep｜>"},
         .after_name = {"\n```json"},
         .after_arguments = {"~```~<｜tool▁call▁end｜>"},
@@ -65,7 +65,7 @@ static const call_syntax call_syntaxes[] = {
     /* DeepSeek-V3.1 */
     {
         .evidence = "<｜tool▁call▁begin｜>" PROBE_TOOL "<｜tool▁sep｜>",
-        .opener = "<｜tool▁calls▁begin｜>",
+        .openers = {"<｜tool▁calls▁begin｜>"},
         .before_name = {"~<｜tool▁call▁begin｜>"},
         .after_name = {"<｜tool▁sep｜>"},
         .after_arguments = {"~<｜tool▁call▁end｜>"},
@@ -75,7 +75,7 @@ static const call_syntax call_syntaxes[] = {
     /* DeepSeek-V3.2 */
     {
         .evidence = "<｜DSML｜function_calls><｜DSML｜invokename=\"" PROBE_TOOL "\">",
-        .opener = "<｜DSML｜function_calls>",
+        .openers = {"<｜DSML｜function_calls>"},
         .before_name = {"~<｜DSML｜invoke name=\""},
         .after_name = {"\">"},
         .after_arguments = {"~</｜DSML｜invoke>"},
@@ -90,7 +90,7 @@ static const call_syntax call_syntaxes[] = {
     /* Kimi-K2. The name is part of the call's id, which its template prints as given. */
     {
         .evidence = "<|tool_calls_section_begin|><|tool_call_begin|>",
-        .opener = "<|tool_calls_section_begin|>",
+        .openers = {"<|tool_calls_section_begin|>"},
         .before_name = {"~<|tool_call_begin|>~functions."},
         .after_name = {":#~<|tool_call_argument_begin|>"},
         .after_arguments = {"~<|tool_call_end|>"},
@@ -100,7 +100,7 @@ static const call_syntax call_syntaxes[] = {
     /* Mistral, up to Nemo */
     {
         .evidence = "[TOOL_CALLS][{\"name\":\"" PROBE_TOOL "\"",
-        .opener = "[TOOL_CALLS]",
+        .openers = {"[TOOL_CALLS]"},
         .before_name = {"~[" JSON_NAME},
         .after_name = {JSON_ARGUMENTS},
         .after_arguments = {"~}", "~,~\"id\"~:~\"#\"~}"},
@@ -110,17 +110,18 @@ static const call_syntax call_syntaxes[] = {
     /* Mistral, from Small 3.2 on */
     {
         .evidence = "[TOOL_CALLS]" PROBE_TOOL "[",
-        .opener = "[TOOL_CALLS]",
+        .openers = {"[TOOL_CALLS]"},
         .before_name = {""},
         .after_name = {"[ARGS]", "[CALL_ID]#[ARGS]"},
         .after_arguments = {""},
         .before_next = "~[TOOL_CALLS]",
         .closer = "~",
     },
-    /* Granite 3. Its template prints no calls, but its system message describes them. */
+    /* Granite 3. Its template prints no calls, but its system message describes them. 3.1 was
+     * trained on the second opener all the same. */
     {
         .evidence = "<|tool_call|>followedbyaJSONlist",
-        .opener = "<|tool_call|>",
+        .openers = {"<|tool_call|>", "<tool_call>"},
         .before_name = {"~[" JSON_NAME},
         .after_name = {JSON_ARGUMENTS},
         .after_arguments = {"~}"},
@@ -180,6 +181,8 @@ static void read_rendering(reply_syntax *syntax, char *text)
 {
     syntax->reasoning_gap = newlines_after(text, PROBE_REASONING);
     syntax->text_gap = newlines_after(text, PROBE_TEXT);
+    for (size_t i = 0; i < N_REASONING_SYNTAXES; i++)
+        syntax->knows_reasoning[i] |= strstr(text, reasoning_syntaxes[i].opener) != NULL;
     remove_blanks(text);
     syntax->python_scalars = strstr(text, "flag>True<") != NULL;
     if (!strstr(text, PROBE_UNUSED_TOOL)) {
@@ -193,9 +196,13 @@ static void read_rendering(reply_syntax *syntax, char *text)
         status_write(&syntax->refusal, "the chat template writes tool calls in no known syntax");
 }
 
-weir_status reply_syntax_probe(reply_syntax *out, chat_format *chat, weir_error *why)
+weir_status reply_syntax_probe(reply_syntax *out, const text_tokenizer *tokenizer,
+                               chat_format *chat, weir_error *why)
 {
     *out = (reply_syntax){.reasoning_gap = USUAL_GAP};
+    for (size_t i = 0; i < N_REASONING_SYNTAXES; i++)
+        out->knows_reasoning[i] =
+            tokenizer_find_added(tokenizer, reasoning_syntaxes[i].opener) >= 0;
     chat_prompt prompt;
     const weir_status status = chat_format_render(chat, probe, &prompt, &out->refusal);
     if (status == WEIR_NO_MEMORY)

@@ -24,8 +24,8 @@ typedef struct {
 /* opener before_name NAME after_name ARGUMENTS after_arguments, and then either the closer, or
  * before_next NAME and so on. An array holds a pattern and, if there is one, its alternative. */
 typedef struct {
-    const char *evidence; /* what a probe conversation then holds, less its white space */
-    const char *opener;   /* exact; NULL if a call is told only by being the whole answer */
+    const char *evidence;   /* what a probe conversation then holds, less its white space */
+    const char *openers[2]; /* exact; none if a call is told only by being the whole answer */
     const char *before_name[2], *after_name[2], *after_arguments[2];
     const char *before_next;     /* NULL if a reply holds only one call */
     const char *closer;          /* ends in PATTERN_BLANKS */
@@ -33,15 +33,17 @@ typedef struct {
 } call_syntax;
 
 typedef struct {
-    const call_syntax *calls; /* NULL if the model cannot be given tools */
-    weir_error refusal;       /* why not */
-    bool python_scalars;      /* a tagged value may be True, False or None */
+    const call_syntax *calls;                   /* NULL if the model cannot be given tools */
+    weir_error refusal;                         /* why not */
+    bool python_scalars;                        /* a tagged value may be True, False or None */
+    bool knows_reasoning[N_REASONING_SYNTAXES]; /* the vocabulary or the template has its opener */
     /* The newlines that the template itself writes after reasoning, and between text and calls. */
     size_t reasoning_gap, text_gap;
 } reply_syntax;
 
 /* Renders a conversation with a call. Fails only for lack of memory. */
-weir_status reply_syntax_probe(reply_syntax *out, chat_format *chat, weir_error *why);
+weir_status reply_syntax_probe(reply_syntax *out, const text_tokenizer *tokenizer,
+                               chat_format *chat, weir_error *why);
 
 static inline bool reply_is_blank(uint8_t byte)
 {

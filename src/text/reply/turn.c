@@ -6,26 +6,34 @@
 
 /* The bits below these are those of reasoning_syntaxes. */
 enum {
-    MAY_BE_CALL = 1 << N_REASONING_SYNTAXES,
-    MAY_BE_ANSWER = MAY_BE_CALL << 1,
-    MAY_BE_REASONING = MAY_BE_CALL - 1,
+    MAY_BE_CALL = 1 << N_REASONING_SYNTAXES, /* and the next bit, for the second opener */
+    MAY_BE_ANSWER = MAY_BE_CALL << 2,
 };
 
-/* The marker that opens calls, or NULL. */
-static const char *call_opener(const reply_rules *rules)
+/* The two markers that end free text by opening calls. Either may be NULL. */
+static const char *const *call_openers(const reply_rules *rules)
 {
-    return rules->tools.count ? rules->syntax->calls->opener : NULL;
+    static const char *const none[2];
+    return rules->tools.count ? rules->syntax->calls->openers : none;
+}
+
+static bool answer_is_free(const reply_rules *rules)
+{
+    return !rules->schema && rules->calls != WEIR_CALLS_REQUIRED;
 }
 
 static void begin_opening(const reply_step *step, turn_state *state, bool after_reasoning)
 {
     const reply_rules *rules = step->rules;
-    *state = (turn_state){.candidates = after_reasoning ? 0 : MAY_BE_REASONING,
-                          .skips_newlines = after_reasoning};
+    *state = (turn_state){.skips_newlines = after_reasoning};
     output_switch(step->output, WEIR_PART_TEXT);
+    /* A model that knows no reasoning would escape the constraint into it, and never close it. */
+    for (size_t i = 0; i < N_REASONING_SYNTAXES && !after_reasoning; i++)
+        if (answer_is_free(rules) || rules->syntax->knows_reasoning[i])
+            state->candidates |= 1U << i;
     /* A forbidden call is followed too, to be refused, unless nothing else could begin so. */
     if (rules->tools.count && !(rules->calls == WEIR_CALLS_NONE && rules->schema)) {
-        state->candidates |= MAY_BE_CALL;
+        state->candidates |= MAY_BE_CALL | (call_openers(rules)[1] ? MAY_BE_CALL << 1 : 0);
         call_begin(step, &state->call);
     }
     if (rules->calls != WEIR_CALLS_REQUIRED) {
@@ -68,23 +76,37 @@ static uint8_t advance_marker(const char *marker, size_t n_matched, uint8_t byte
     return (uint8_t)length;
 }
 
-/* Holds a byte of free text, and looks for `marker`, which may be NULL. */
-static bool take_free(const reply_step *step, turn_state *state, const char *marker, uint8_t byte)
+/* Holds a byte of free text, and looks for the markers. */
+static bool take_free(const reply_step *step, turn_state *state, const char *const markers[2],
+                      uint8_t byte)
 {
-    state->n_marker = marker ? advance_marker(marker, state->n_marker, byte) : 0;
+    for (size_t i = 0; i < 2 && markers[i]; i++)
+        state->n_matched[i] = advance_marker(markers[i], state->n_matched[i], byte);
     output_hold(step->output, READING_TEXT, &byte, 1);
-    return state->n_marker || !step->control;
+    return state->n_matched[0] || state->n_matched[1] || !step->control;
+}
+
+/* Gives out what can be no part of a marker or of the gap before it. Returns whether a marker is
+ * complete. */
+static bool release_free(const reply_step *step, const turn_state *state,
+                         const char *const markers[2], size_t gap)
+{
+    output_release(step->output, READING_TEXT, size_max(state->n_matched[0], state->n_matched[1]),
+                   markers[0] ? gap : 0);
+    for (size_t i = 0; i < 2 && markers[i]; i++)
+        if (!markers[i][state->n_matched[i]])
+            return true;
+    return false;
 }
 
 static bool step_reasoning(const reply_step *step, turn_state *state, uint8_t byte)
 {
     if (state->skips_newlines)
         return !step->control;
-    const char *closer = state->reasoning->closer;
-    if (!take_free(step, state, closer, byte))
+    const char *const closers[2] = {state->reasoning->closer};
+    if (!take_free(step, state, closers, byte))
         return false;
-    output_release(step->output, READING_TEXT, state->n_marker, step->rules->syntax->reasoning_gap);
-    if (!closer[state->n_marker])
+    if (release_free(step, state, closers, step->rules->syntax->reasoning_gap))
         begin_opening(step, state, true);
     return true;
 }
@@ -93,7 +115,7 @@ static bool step_reasoning(const reply_step *step, turn_state *state, uint8_t by
 static bool take_answer(const reply_step *step, turn_state *state, uint8_t byte)
 {
     if (!step->rules->schema)
-        return take_free(step, state, call_opener(step->rules), byte);
+        return take_free(step, state, call_openers(step->rules), byte);
     if (step->control)
         return false;
     if (reply_is_blank(byte) && grammar_may_end(step->matcher, state->value))
@@ -105,15 +127,12 @@ static bool take_answer(const reply_step *step, turn_state *state, uint8_t byte)
     return state->value;
 }
 
-/* Gives out what can be no part of the opener of calls, and sees whether that is complete. */
 static bool release_answer(const reply_step *step, turn_state *state)
 {
     const reply_rules *rules = step->rules;
-    const char *opener = rules->schema ? NULL : call_opener(rules);
     state->phase = TURN_ANSWER;
-    output_release(step->output, READING_TEXT, state->n_marker,
-                   opener ? rules->syntax->text_gap : 0);
-    return opener && !opener[state->n_marker] ? begin_calls(step, state) : true;
+    return !release_free(step, state, call_openers(rules), rules->syntax->text_gap) ||
+           begin_calls(step, state);
 }
 
 static bool step_leading_blank(const reply_step *step, turn_state *state, uint8_t byte)
@@ -126,6 +145,17 @@ static bool step_leading_blank(const reply_step *step, turn_state *state, uint8_
     return state->n_blanks++ < REPLY_MAX_BLANKS || (is_free && release_answer(step, state));
 }
 
+/* Gives byte `at` of the opening to the candidate that is `marker`. Returns whether that ends it.
+ */
+static bool completes(turn_state *state, unsigned candidate, const char *marker, size_t at,
+                      uint8_t byte)
+{
+    if ((state->candidates & candidate) && (uint8_t)marker[at] == byte)
+        return !marker[at + 1];
+    state->candidates &= ~candidate;
+    return false;
+}
+
 /* Every candidate takes the byte. The first to be certain wins. */
 static bool step_opening(const reply_step *step, turn_state *state, uint8_t byte)
 {
@@ -136,19 +166,19 @@ static bool step_opening(const reply_step *step, turn_state *state, uint8_t byte
     }
     const size_t at = state->n_opening++;
     for (size_t i = 0; i < N_REASONING_SYNTAXES; i++) {
-        const char *opener = reasoning_syntaxes[i].opener;
-        if (!(state->candidates & 1U << i) || (uint8_t)opener[at] != byte) {
-            state->candidates &= ~(1U << i);
-        } else if (!opener[at + 1]) {
+        if (completes(state, 1U << i, reasoning_syntaxes[i].opener, at, byte)) {
             begin_reasoning(step, state, &reasoning_syntaxes[i]);
             return true;
         }
     }
-    if (state->candidates & MAY_BE_CALL) {
-        const char *opener = call_opener(step->rules);
-        if (opener ? (uint8_t)opener[at] != byte : !call_step(step, &state->call, byte))
+    const char *const *openers = call_openers(step->rules);
+    for (size_t i = 0; i < 2 && openers[i]; i++)
+        if (completes(state, (unsigned)MAY_BE_CALL << i, openers[i], at, byte))
+            return begin_calls(step, state);
+    if (!openers[0] && (state->candidates & MAY_BE_CALL)) {
+        if (!call_step(step, &state->call, byte))
             state->candidates &= ~MAY_BE_CALL;
-        else if (opener ? !opener[at + 1] : state->call.committed)
+        else if (state->call.committed)
             return begin_calls(step, state);
     }
     if ((state->candidates & MAY_BE_ANSWER) && !take_answer(step, state, byte))
@@ -183,7 +213,7 @@ bool turn_may_end(const reply_rules *rules, const grammar_matcher *matcher, cons
     if (state->phase == TURN_CALLS)
         return call_may_end(&state->call);
     if (state->phase == TURN_REASONING)
-        return !rules->schema && rules->calls != WEIR_CALLS_REQUIRED;
+        return answer_is_free(rules);
     return may_be_answer(state) && (!rules->schema || grammar_may_end(matcher, state->value));
 }
 

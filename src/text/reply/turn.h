@@ -12,11 +12,11 @@ typedef enum {
 
 typedef struct {
     turn_phase phase;
-    uint8_t candidates;  /* what the opening may still be: a set of bits */
-    uint8_t n_blanks;    /* before the opening, or after the value */
-    uint16_t n_opening;  /* its bytes so far */
-    uint8_t n_marker;    /* of the marker that would end the reasoning or the text */
-    bool skips_newlines; /* nothing else has come since a marker of reasoning */
+    uint8_t candidates;   /* what the opening may still be: a set of bits */
+    uint8_t n_blanks;     /* before the opening, or after the value */
+    uint16_t n_opening;   /* its bytes so far */
+    uint8_t n_matched[2]; /* of each marker that would end the reasoning or the text */
+    bool skips_newlines;  /* nothing else has come since a marker of reasoning */
     const reasoning_syntax *reasoning;
     grammar_state value;
     call_state call;
