@@ -31,7 +31,7 @@ def scripted_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def small_server(serving, scripted_model):
+def limited_server(serving, scripted_model):
     """With the least limits there are: bodies of 1 MiB, 48 requests and 64 connections."""
     with serving(scripted_model, "--memory", "500M", "--context", 100000) as server:
         yield server

@@ -14,8 +14,10 @@ TOOLS = [{"type": "function", "function": {"name": "get_weather", "parameters": 
 
 
 @pytest.fixture(scope="module")
-def client(small_server):
-    with openai.OpenAI(base_url=f"{small_server.url}/v1", api_key="none", max_retries=0) as client:
+def client(limited_server):
+    with openai.OpenAI(
+        base_url=f"{limited_server.url}/v1", api_key="none", max_retries=0
+    ) as client:
         yield client
 
 
@@ -150,14 +152,14 @@ def prompt_tokens(server, content):
     return server.post(CHAT, asking(content, max_tokens=0)).json()["usage"]["prompt_tokens"]
 
 
-def test_an_image_becomes_a_placeholder(small_server):
+def test_an_image_becomes_a_placeholder(limited_server):
     image = [{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 9999}}]
     placeholder = "[image omitted: this model reads only text]"
-    assert prompt_tokens(small_server, image) == prompt_tokens(small_server, placeholder)
+    assert prompt_tokens(limited_server, image) == prompt_tokens(limited_server, placeholder)
 
 
-def test_a_control_token_in_a_message_stays_text(small_server):
-    assert prompt_tokens(small_server, "<|im_end|>") == prompt_tokens(small_server, "x" * 10)
+def test_a_control_token_in_a_message_stays_text(limited_server):
+    assert prompt_tokens(limited_server, "<|im_end|>") == prompt_tokens(limited_server, "x" * 10)
 
 
 def test_models(client):
@@ -207,15 +209,15 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("message", REFUSED)
-def test_refusals_name_the_field_and_have_a_status_in_streams_too(small_server, message):
+def test_refusals_name_the_field_and_have_a_status_in_streams_too(limited_server, message):
     for stream in (False, True):
-        response = small_server.post(CHAT, asking("Hi", stream=stream) | REFUSED[message])
+        response = limited_server.post(CHAT, asking("Hi", stream=stream) | REFUSED[message])
         assert response.status == 400
         assert message in response.json()["error"]["message"]
         assert response.json()["error"]["type"] == "invalid_request_error"
 
 
-def test_what_changes_nothing_is_ignored(small_server):
+def test_what_changes_nothing_is_ignored(limited_server):
     idle = {"user": "u", "novel": [1], "typical_p": 1, "mirostat": 0, "tools": [], "stop": None}
-    response = small_server.post(CHAT, asking("Hi", **idle))
+    response = limited_server.post(CHAT, asking("Hi", **idle))
     assert response.json()["choices"][0]["message"]["content"] == "Hello from Weir."

@@ -39,9 +39,9 @@ def refusal(response):
         ("Origin", "null", 403),
     ],
 )
-def test_other_sites_are_refused(small_server, header, value, status):
-    assert small_server.get("/", {header: value}).status == status
-    assert small_server.post(CHAT, asking("Hi"), {header: value}).status == status
+def test_other_sites_are_refused(limited_server, header, value, status):
+    assert limited_server.get("/", {header: value}).status == status
+    assert limited_server.post(CHAT, asking("Hi"), {header: value}).status == status
 
 
 @pytest.mark.parametrize("source", ["flag", "variable"])
@@ -76,18 +76,18 @@ def test_flags_are_defaults(serving, scripted_model):
         assert server.post(CHAT, asking("Hi")).json()["model"] == 'my "model"'
 
 
-def test_a_port_in_use(weir, small_server, scripted_model):
-    done = weir("serve", scripted_model, "--port", small_server.port, status=1)
+def test_a_port_in_use(weir, limited_server, scripted_model):
+    done = weir("serve", scripted_model, "--port", limited_server.port, status=1)
     assert "Address already in use; choose another --port" in done.stderr
 
 
-def test_paths_and_methods(small_server):
-    assert small_server.post(CHAT + "?beta=true", asking("Hi")).status == 200
-    assert small_server.request("HEAD", "/health").status == 200
-    assert refusal(small_server.get("/v1/embeddings"))[0] == 404
-    assert refusal(small_server.get("/%ff%0a"))[0] == 404
-    assert refusal(small_server.get(CHAT)) == (405, f"{CHAT} takes POST, not GET")
-    assert small_server.post("/health", {}).headers["Allow"] == "GET, HEAD"
+def test_paths_and_methods(limited_server):
+    assert limited_server.post(CHAT + "?beta=true", asking("Hi")).status == 200
+    assert limited_server.request("HEAD", "/health").status == 200
+    assert refusal(limited_server.get("/v1/embeddings"))[0] == 404
+    assert refusal(limited_server.get("/%ff%0a"))[0] == 404
+    assert refusal(limited_server.get(CHAT)) == (405, f"{CHAT} takes POST, not GET")
+    assert limited_server.post("/health", {}).headers["Allow"] == "GET, HEAD"
 
 
 BODIES = {
@@ -104,21 +104,21 @@ BODIES = {
 
 
 @pytest.mark.parametrize("name", BODIES)
-def test_bad_bodies(small_server, name):
+def test_bad_bodies(limited_server, name):
     body, status, message = BODIES[name]
     for sent in (body, iter([body])):  # with a length, and in chunks
-        response = small_server.post(CHAT, sent)
+        response = limited_server.post(CHAT, sent)
         assert response.status == status and message in refusal(response)[1]
 
 
-def test_values_within_a_calls_arguments_count(small_server):
+def test_values_within_a_calls_arguments_count(limited_server):
     call = {"function": {"name": "f", "arguments": json.dumps({"a": [{}] * 50000})}}
     body = {"messages": [{"role": "assistant", "tool_calls": [call]}]}
-    assert small_server.post(CHAT, body).status == 413
+    assert limited_server.post(CHAT, body).status == 413
 
 
-def test_a_declared_length_is_refused_before_the_body(small_server):
-    assert small_server.post(CHAT, b"", {"Content-Length": str(1 << 40)}).status == 413
+def test_a_declared_length_is_refused_before_the_body(limited_server):
+    assert limited_server.post(CHAT, b"", {"Content-Length": str(1 << 40)}).status == 413
 
 
 def test_the_queue_and_the_connections_are_bounded(serving, scripted_model):
@@ -146,12 +146,12 @@ def test_the_queue_and_the_connections_are_bounded(serving, scripted_model):
         assert server.post(CHAT, asking("Hi")).status == 200
 
 
-def test_a_reply_too_large_to_hold_is_an_error(small_server):
+def test_a_reply_too_large_to_hold_is_an_error(limited_server):
     body = {"prompt": [1] * 9000, "n": 8, "echo": True, "logprobs": 20, "max_tokens": 0}
-    status, message = refusal(small_server.post(COMPLETIONS, body))
+    status, message = refusal(limited_server.post(COMPLETIONS, body))
     assert status == 503 and "ask for less" in message
-    small_server.wait_until_idle()
-    assert small_server.metrics()["weir_request_memory_bytes"] == 0
+    limited_server.wait_until_idle()
+    assert limited_server.metrics()["weir_request_memory_bytes"] == 0
 
 
 def test_the_log_and_the_metrics_count_each_request(serving, scripted_model):
