@@ -26,7 +26,7 @@ apt=(apt-get -qq -c "$state/no-hooks.conf" -o APT::Architecture=arm64 -o APT::Ar
     -o Dir::Cache="$state")
 "${apt[@]}" update
 "${apt[@]}" install --download-only --no-install-recommends "${packages[@]}"
-for archive in "$state"/archives/{lib,zlib}*.deb; do # the rest are tools, such as perl
+for archive in "$state"/archives/{lib,nettle,zlib}*.deb; do # the rest are tools, such as perl
     dpkg-deb --extract "$archive" "$sysroot"
 done
 
