@@ -15,6 +15,7 @@ class Ratio {
   update(state) {
     const samples = this.#samples;
     const { [this.top]: top, [this.bottom]: bottom, [this.pace]: pace, clock } = state;
+    if (top < samples.at(-1)?.top) samples.length = 0; // the server has restarted
     if (pace !== samples.at(-1)?.pace) samples.push({ top, bottom, pace, clock });
     const last = samples.at(-1);
     while (samples.length > 2 && samples[1].clock <= last.clock - SPAN_SECONDS) samples.shift();

@@ -24,7 +24,8 @@ function pause(ms) {
 export async function watchEngine() {
   document.addEventListener("visibilitychange", () => wake());
   byId("enter-key").addEventListener("click", () => wake());
-  for (let rates = new Rates(); ; ) {
+  const rates = new Rates();
+  for (;;) {
     const { state, failure } = await getEngine().then(
       (state) => ({ state }),
       (failure) => ({ failure }),
@@ -35,6 +36,5 @@ export async function watchEngine() {
     else showTrouble(needsKey ? "Locked" : "Not answering");
     const isBusy = state?.running && !calm.matches;
     await pause(needsKey || document.hidden ? Infinity : isBusy ? BUSY_MS : IDLE_MS);
-    if (failure) rates = new Rates(); // a server that has restarted counts from zero
   }
 }
