@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install-packages.sh build|test|lint|aarch64...
+# Usage: install-packages.sh build|test|browser|lint|aarch64...
 #
 # Installs what those steps need and this machine lacks, saying which. It can install only with
 # apt; elsewhere it names what is missing, and stops.
@@ -46,6 +46,10 @@ for step in "$@"; do
         library cmocka libcmocka-dev
         header simde/simde-features.h libsimde-dev
         ;;
+    browser) # without it, the tests of the page are skipped
+        program chromium-headless-shell chromium-headless-shell
+        need "a font" fonts-dejavu-core test -d /usr/share/fonts
+        ;;
     lint)
         program clang-format clang-format
         program clang-tidy clang-tidy
@@ -57,7 +61,7 @@ for step in "$@"; do
         program qemu-aarch64 qemu-user
         ;;
     *)
-        echo "usage: $0 build|test|lint|aarch64..." >&2
+        echo "usage: $0 build|test|browser|lint|aarch64..." >&2
         exit 2
         ;;
     esac
