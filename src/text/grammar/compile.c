@@ -15,10 +15,12 @@ struct pending_rule {
     grammar_rule *rule;
     pending_rule *newer, *same_bucket;
     bool has_shapes, is_fixed;
-    json_object *fixed;
+    json_object *fixed, *set;
     size_t n_schemas;
     json_object *schemas[];
 };
+
+const grammar_rule compile_no_value = {.depth = GRAMMAR_IMPOSSIBLE};
 
 bool compile_require(compiler *c, demand *wanted, json_object *parent, const char *keyword,
                      json_object *schema)
@@ -54,6 +56,7 @@ static pending_rule *add_rule(compiler *c, const demand *wanted)
     added->rule->source = wanted->n_schemas ? wanted->schemas[0] : wanted->fixed;
     added->is_fixed = wanted->is_fixed;
     added->fixed = wanted->fixed;
+    added->set = wanted->set;
     added->n_schemas = wanted->n_schemas;
     memcpy(added->schemas, wanted->schemas, bytes);
     *(c->newest ? &c->newest->newer : &c->oldest) = added;
@@ -67,11 +70,13 @@ const grammar_rule *compile_rule(compiler *c, const demand *wanted)
         hash = hash * 31 + (uintptr_t)wanted->schemas[i];
     pending_rule **bucket = &c->buckets[(hash * 0x9E3779B97F4A7C15 >> 40) % N_BUCKETS];
     compile_spend(c, 16 + 4 * wanted->n_schemas);
-    for (const pending_rule *old = *bucket; old; old = old->same_bucket)
+    for (const pending_rule *old = *bucket; old; old = old->same_bucket) {
+        compile_spend(c, 1);
         if (old->is_fixed == wanted->is_fixed && old->fixed == wanted->fixed &&
-            old->n_schemas == wanted->n_schemas &&
+            old->set == wanted->set && old->n_schemas == wanted->n_schemas &&
             memcmp(old->schemas, wanted->schemas, old->n_schemas * sizeof(json_object *)) == 0)
             return old->rule;
+    }
     pending_rule *added = add_rule(c, wanted);
     added->same_bucket = *bucket;
     *bucket = added;
@@ -96,6 +101,8 @@ static void fill_rules(compiler *c)
                          .fixed = pending->fixed};
         memcpy(wanted.schemas, pending->schemas, wanted.n_schemas * sizeof(json_object *));
         compile_alternatives(c, pending->rule, &wanted, COMPILE_ANY_TYPE);
+        if (pending->set)
+            compile_set_items(c, pending->set, pending->rule);
     }
 }
 
@@ -110,6 +117,9 @@ static const grammar_rule *deeper(const grammar_rule *a, const grammar_rule *b)
 static const grammar_rule *hardest_member(const grammar_shape *shape)
 {
     const grammar_rule *hardest = NULL;
+    if (shape->type == GRAMMAR_ARRAY &&
+        shape->arrays.min_items > grammar_most_items(&shape->arrays))
+        return &compile_no_value;
     if (shape->type == GRAMMAR_ARRAY)
         for (size_t i = 0; i < shape->arrays.min_items && i <= shape->arrays.n_prefix; i++)
             hardest = deeper(hardest, grammar_item_rule(&shape->arrays, i));

@@ -5,8 +5,6 @@
 
 enum { MAX_NAMES = 4096 };
 
-static const grammar_rule no_value = {.depth = GRAMMAR_IMPOSSIBLE};
-
 typedef struct {
     grammar_text *texts;
     size_t count;
@@ -111,7 +109,7 @@ static const grammar_rule *rule_of_property(compiler *c, const demand *object, c
 {
     demand value = {.is_fixed = object->is_fixed};
     if (object->is_fixed && !(name && json_object_object_get_ex(object->fixed, name, &value.fixed)))
-        return &no_value;
+        return &compile_no_value;
     for (size_t i = 0; i < object->n_schemas; i++) {
         json_object *schema = object->schemas[i], *declared;
         if (name && json_object_object_get_ex(json_member(schema, "properties"), name, &declared)) {
@@ -134,8 +132,9 @@ static void read_others(compiler *c, const demand *wanted, const name_rule *name
 {
     const grammar_strings *strings = strings_of(names);
     const bool is_closed = names->rule && (!strings || strings->n_choices);
-    objects->others = is_closed ? &no_value : rule_of_property(c, wanted, NULL);
-    if (is_closed || !strings || grammar_cursor_is_free(&(grammar_cursor){0}, strings))
+    objects->others = is_closed ? &compile_no_value : rule_of_property(c, wanted, NULL);
+    if (is_closed || !strings ||
+        (!strings->pattern && strings->min_length == 0 && strings->max_length == GRAMMAR_UNBOUNDED))
         return;
     if (objects->names.n_choices == 0)
         objects->other_names = strings;
@@ -195,7 +194,7 @@ bool compile_objects(compiler *c, const demand *wanted, grammar_objects *objects
     for (size_t i = 0; i < objects->names.n_choices; i++) {
         const grammar_text name = objects->names.choices[i];
         objects->properties[i].value =
-            allows_name(&names, name) ? rule_of_property(c, wanted, name.bytes) : &no_value;
+            allows_name(&names, name) ? rule_of_property(c, wanted, name.bytes) : &compile_no_value;
     }
     read_others(c, wanted, &names, objects);
 

@@ -17,6 +17,7 @@ typedef struct {
     size_t n_schemas;
     bool is_fixed; /* the value must equal `fixed`, which is NULL for null */
     json_object *fixed;
+    json_object *set;           /* the schema with uniqueItems that this is an item of, or NULL */
     json_object *name_patterns; /* a patternProperties with one pattern, which a string matches */
 } demand;
 
@@ -85,6 +86,8 @@ void compile_choices(compiler *c, grammar_text *texts, size_t n_texts, grammar_s
 
 /* ---- compile.c ---- */
 
+extern const grammar_rule compile_no_value;
+
 /* Adds what `parent` has as `keyword`, or inside it. NULL adds nothing. Returns whether it did. */
 bool compile_require(compiler *c, demand *wanted, json_object *parent, const char *keyword,
                      json_object *schema);
@@ -111,6 +114,9 @@ bool compile_strings(compiler *c, const demand *wanted, bool with_formats,
                      grammar_strings *strings);
 bool compile_arrays(compiler *c, const demand *wanted, grammar_arrays *arrays);
 bool compile_objects(compiler *c, const demand *wanted, grammar_objects *objects);
+
+/* Sets n_distinct of the rule for a set's items, once it has its shapes. */
+void compile_set_items(compiler *c, json_object *set, grammar_rule *items);
 
 /* ---- overlap.c ---- */
 

@@ -34,7 +34,7 @@ frame *frame_reserve(grammar_matcher *matcher, size_t n_items, size_t item_bytes
     return end <= matcher->capacity || grow(matcher, end) ? frame_at(matcher, start) : NULL;
 }
 
-frame *frame_follow(grammar_matcher *matcher, grammar_state state, const frame **old)
+frame *frame_follow(grammar_matcher *matcher, frame_offset state, const frame **old)
 {
     const frame *level = frame_at(matcher, state);
     frame *copy = frame_reserve(matcher, level->n_items, level->item_bytes);
@@ -56,11 +56,11 @@ frame_item *frame_add(frame *level, const frame_item *item)
     return copy;
 }
 
-grammar_state frame_commit(grammar_matcher *matcher, const frame *level)
+frame_offset frame_commit(grammar_matcher *matcher, const frame *level)
 {
     if (level->n_items == 0)
         return GRAMMAR_NO_STATE;
-    const grammar_state state = (const unsigned char *)level - matcher->stack;
+    const frame_offset state = (const unsigned char *)level - matcher->stack;
     matcher->top = state + frame_bytes(level->n_items, level->item_bytes);
     return state;
 }
@@ -68,7 +68,7 @@ grammar_state frame_commit(grammar_matcher *matcher, const frame *level)
 void grammar_keep(grammar_matcher *matcher, grammar_state *states, size_t n_states)
 {
     for (size_t i = 0; i < n_states; i++)
-        for (grammar_state at = states[i]; at; at = frame_at(matcher, at)->parent)
+        for (frame_offset at = states[i]; at; at = frame_at(matcher, at)->parent)
             frame_at(matcher, at)->moved_to = FIRST_OFFSET;
 
     size_t top = FIRST_OFFSET, bytes;
@@ -84,11 +84,11 @@ void grammar_keep(grammar_matcher *matcher, grammar_state *states, size_t n_stat
     }
     for (size_t i = 0; i < n_states; i++)
         if (states[i])
-            states[i] = frame_at(matcher, states[i])->moved_to;
+            states[i] = states[i] >> 32 << 32 | frame_at(matcher, states[i])->moved_to;
 
     for (size_t at = FIRST_OFFSET; at < matcher->top; at += bytes) {
         frame *level = frame_at(matcher, at);
-        const grammar_state target = level->moved_to;
+        const frame_offset target = level->moved_to;
         bytes = frame_bytes(level->n_items, level->item_bytes);
         level->moved_to = 0;
         if (target)

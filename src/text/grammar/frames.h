@@ -1,11 +1,14 @@
 /* A matcher's states. JSON's syntax is the same under every alternative of a schema, so there is
  * one frame for each value that is open, and in it one item for each shape that still fits. That
- * keeps nested choices from multiplying. A state is the offset of its innermost frame, and a frame
+ * keeps nested choices from multiplying. A state has the offset of its innermost frame, and a frame
  * never changes once a state has been returned for it: a step writes a copy. */
 #pragma once
 
 #include "text/grammar/matcher.h"
 #include "text/grammar/shapes.h"
+
+/* The low half of a state. Its high half is runs.c's, for a run of ordinary characters. */
+typedef uint32_t frame_offset;
 
 typedef enum {
     FRAME_ROOT,
@@ -29,30 +32,30 @@ typedef struct {
         };
         struct {
             grammar_cursor cursor;
-            uint32_t owner; /* of a key: the index of its object's item */
+            uint32_t owner; /* the index of the parent's item that it is for */
         };
     };
-    uint64_t seen[]; /* a bit for each declared property */
+    uint64_t seen[]; /* a bit for each declared property, or each choice of a set */
 } frame_item;
 
 /* Its items follow it. */
 typedef struct {
-    grammar_state parent; /* always a lower offset */
-    uint32_t moved_to;    /* 0 outside grammar_keep */
+    frame_offset parent; /* always a lower offset */
+    uint32_t moved_to;   /* 0 outside grammar_keep */
     uint32_t n_items;
     uint32_t count; /* of values that were read, or of a word's letters */
+    uint32_t room;  /* for characters in a string or a key that its items would only count */
     uint32_t item_bytes;
     uint16_t n_spaces;
     uint8_t kind, phase;
     uint8_t depth; /* of the arrays and objects that are open, this one included */
-    bool is_free;  /* no ordinary character can change a string's items any more */
     union {
         grammar_numeral numeral;
         grammar_character character;
     };
 } frame;
 
-static inline frame *frame_at(const grammar_matcher *matcher, grammar_state state)
+static inline frame *frame_at(const grammar_matcher *matcher, frame_offset state)
 {
     return (frame *)(matcher->stack + state);
 }
@@ -71,10 +74,13 @@ static inline size_t frame_bytes(size_t n_items, size_t item_bytes)
 frame *frame_reserve(grammar_matcher *matcher, size_t n_items, size_t item_bytes);
 
 /* The same, holding the state's frame without its items. *old is where that frame now lies. */
-frame *frame_follow(grammar_matcher *matcher, grammar_state state, const frame **old);
+frame *frame_follow(grammar_matcher *matcher, frame_offset state, const frame **old);
 
 /* Returns the new copy. */
 frame_item *frame_add(frame *level, const frame_item *item);
 
 /* Makes a state of the reserved frame, unless it has no items. */
-grammar_state frame_commit(grammar_matcher *matcher, const frame *level);
+frame_offset frame_commit(grammar_matcher *matcher, const frame *level);
+
+/* grammar_step, for a state that is only an offset. */
+frame_offset frame_step(grammar_matcher *matcher, frame_offset state, uint8_t byte);

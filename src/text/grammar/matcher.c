@@ -77,19 +77,21 @@ static bool begins(const grammar_shape *shape, const frame *value, uint8_t byte,
     }
 }
 
-static void add_fresh_item(frame *value, const grammar_shape *shape)
+static void add_fresh_item(frame *value, const grammar_shape *shape, uint32_t owner)
 {
     frame_item *item = memset(frame_item_at(value, value->n_items++), 0, value->item_bytes);
     item->shape = shape;
-    if (value->kind == FRAME_STRING)
+    if (value->kind == FRAME_STRING) {
         item->cursor = grammar_cursor_start(&shape->strings);
-    else if (value->kind == FRAME_OBJECT)
+        item->owner = owner;
+    } else if (value->kind == FRAME_OBJECT) {
         item->n_missing = shape->objects.n_required;
-    else if (value->kind == FRAME_ARRAY)
+    } else if (value->kind == FRAME_ARRAY) {
         members_prepare(item, value);
+    }
 }
 
-static grammar_state begin_value(grammar_matcher *matcher, grammar_state state, uint8_t byte)
+static frame_offset begin_value(grammar_matcher *matcher, frame_offset state, uint8_t byte)
 {
     const frame *parent = frame_at(matcher, state);
     const unsigned room = GRAMMAR_MAX_DEPTH - parent->depth;
@@ -99,14 +101,14 @@ static grammar_state begin_value(grammar_matcher *matcher, grammar_state state, 
     if (head.kind == FRAME_NUMBER && !grammar_numeral_add(&head.numeral, byte))
         return GRAMMAR_NO_STATE;
 
-    size_t n_shapes = 0, n_names = 0;
+    size_t n_shapes = 0, n_bits = 0;
     for (size_t i = 0; i < parent->n_items; i++) {
         const grammar_rule *rule = frame_item_at(parent, i)->next;
         for (size_t j = 0; rule && j < rule->n_shapes; j++, n_shapes++)
-            if (head.kind == FRAME_OBJECT && rule->shapes[j]->type == GRAMMAR_OBJECT)
-                n_names = size_max(n_names, rule->shapes[j]->objects.names.n_choices);
+            if (head.depth > parent->depth)
+                n_bits = size_max(n_bits, members_bits_to_remember(rule->shapes[j]));
     }
-    head.item_bytes = sizeof(frame_item) + size_divide_up(n_names, 64) * sizeof(uint64_t);
+    head.item_bytes = sizeof(frame_item) + size_divide_up(n_bits, 64) * sizeof(uint64_t);
     frame *value = frame_reserve(matcher, size_min(n_shapes, GRAMMAR_MAX_SHAPES), head.item_bytes);
     if (!value)
         return GRAMMAR_NO_STATE;
@@ -119,7 +121,7 @@ static grammar_state begin_value(grammar_matcher *matcher, grammar_state state, 
             const grammar_shape *shape = rule->shapes[j];
             if (!is_marked(matcher, shape) && begins(shape, value, byte, room)) {
                 mark(matcher, shape);
-                add_fresh_item(value, shape);
+                add_fresh_item(value, shape, i);
             }
         }
     }
@@ -127,7 +129,14 @@ static grammar_state begin_value(grammar_matcher *matcher, grammar_state state, 
     return frame_commit(matcher, value);
 }
 
-static bool is_whole(const frame_item *item, const frame *value)
+static members_owner owner_of(const grammar_matcher *matcher, const frame *text,
+                              const frame_item *item)
+{
+    const frame *container = frame_at(matcher, text->parent);
+    return (members_owner){frame_item_at(container, item->owner), container};
+}
+
+static bool is_whole(const grammar_matcher *matcher, const frame_item *item, const frame *value)
 {
     switch (value->kind) {
     case FRAME_WORD:
@@ -135,14 +144,14 @@ static bool is_whole(const frame_item *item, const frame *value)
     case FRAME_NUMBER:
         return grammar_numbers_have(&item->shape->numbers, &value->numeral);
     case FRAME_STRING:
-        return grammar_cursor_may_end(&item->cursor, &item->shape->strings);
+        return members_may_end_string(item, owner_of(matcher, value, item));
     default:
         return members_may_close(item, value);
     }
 }
 
 /* The parent goes on with those of its items that expected a shape which the value has. */
-static grammar_state end_value(grammar_matcher *matcher, grammar_state state)
+static frame_offset end_value(grammar_matcher *matcher, frame_offset state)
 {
     const frame *old;
     frame *parent = frame_follow(matcher, frame_at(matcher, state)->parent, &old);
@@ -153,18 +162,18 @@ static grammar_state end_value(grammar_matcher *matcher, grammar_state state)
 
     const frame *value = frame_at(matcher, state);
     for (size_t i = 0; i < value->n_items; i++)
-        if (is_whole(frame_item_at(value, i), value))
+        if (is_whole(matcher, frame_item_at(value, i), value))
             mark(matcher, frame_item_at(value, i)->shape);
     for (size_t i = 0; i < old->n_items; i++)
         if (has_marked_shape(matcher, frame_item_at(old, i)->next))
-            members_prepare(frame_add(parent, frame_item_at(old, i)), parent);
+            members_take(frame_add(parent, frame_item_at(old, i)), parent, value);
     clear_marks(matcher, value);
     return frame_commit(matcher, parent);
 }
 
 /* ---- Scalars and keys ---- */
 
-static grammar_state step_word(grammar_matcher *matcher, grammar_state state, uint8_t byte)
+static frame_offset step_word(grammar_matcher *matcher, frame_offset state, uint8_t byte)
 {
     const frame *old = frame_at(matcher, state);
     const char *rest = frame_item_at(old, 0)->shape->word + old->count;
@@ -181,7 +190,7 @@ static grammar_state step_word(grammar_matcher *matcher, grammar_state state, ui
     return frame_commit(matcher, word);
 }
 
-static grammar_state step_number(grammar_matcher *matcher, grammar_state state, uint8_t byte)
+static frame_offset step_number(grammar_matcher *matcher, frame_offset state, uint8_t byte)
 {
     const frame *old;
     frame *number = frame_follow(matcher, state, &old);
@@ -195,7 +204,7 @@ static grammar_state step_number(grammar_matcher *matcher, grammar_state state, 
     return frame_commit(matcher, number);
 }
 
-static grammar_state begin_key(grammar_matcher *matcher, grammar_state state)
+static frame_offset begin_key(grammar_matcher *matcher, frame_offset state)
 {
     frame *key = frame_reserve(matcher, frame_at(matcher, state)->n_items, sizeof(frame_item));
     if (!key)
@@ -212,7 +221,7 @@ static grammar_state begin_key(grammar_matcher *matcher, grammar_state state)
     return frame_commit(matcher, key);
 }
 
-static grammar_state end_key(grammar_matcher *matcher, grammar_state state)
+static frame_offset end_key(grammar_matcher *matcher, frame_offset state)
 {
     const frame *old;
     frame *object = frame_follow(matcher, frame_at(matcher, state)->parent, &old);
@@ -222,7 +231,7 @@ static grammar_state end_key(grammar_matcher *matcher, grammar_state state)
     const frame *key = frame_at(matcher, state);
     for (size_t i = 0; i < key->n_items; i++) {
         const frame_item *item = frame_item_at(key, i);
-        const members_owner owner = {frame_item_at(old, item->owner), old};
+        const members_owner owner = owner_of(matcher, key, item);
         if (!members_end_key(&item->cursor, owner, frame_add(object, owner.item)))
             object->n_items--;
     }
@@ -233,24 +242,21 @@ static grammar_state end_key(grammar_matcher *matcher, grammar_state state)
 static bool add_character(const grammar_matcher *matcher, frame *text, frame_item *item,
                           const grammar_outlook *outlook)
 {
+    const members_owner owner = owner_of(matcher, text, item);
     if (text->kind == FRAME_KEY) {
-        const frame *object = frame_at(matcher, text->parent);
-        const members_owner owner = {frame_item_at(object, item->owner), object};
         if (!members_add_to_key(&item->cursor, owner, outlook))
             return false;
-        text->is_free &= members_key_is_free(&item->cursor, &item->shape->objects);
+        if (!members_key_is_free(&item->cursor, &item->shape->objects))
+            text->room = 0;
         return true;
     }
-    const grammar_strings *strings = &item->shape->strings;
-    if (!grammar_cursor_admits(&item->cursor, strings, outlook, NULL))
+    if (!members_add_to_string(item, owner, outlook))
         return false;
-    if (outlook->whole)
-        grammar_cursor_advance(&item->cursor, strings, outlook->ranges[0].first);
-    text->is_free &= grammar_cursor_is_free(&item->cursor, strings);
+    text->room = size_min(text->room, grammar_cursor_room(&item->cursor, &item->shape->strings));
     return true;
 }
 
-static grammar_state step_text(grammar_matcher *matcher, grammar_state state, uint8_t byte)
+static frame_offset step_text(grammar_matcher *matcher, frame_offset state, uint8_t byte)
 {
     const frame *old = frame_at(matcher, state);
     if (byte == '"' && !old->character.form)
@@ -259,7 +265,7 @@ static grammar_state step_text(grammar_matcher *matcher, grammar_state state, ui
     if (!text)
         return GRAMMAR_NO_STATE;
     const grammar_outlook outlook = grammar_character_add(&text->character, byte);
-    text->is_free = outlook.whole;
+    text->room = outlook.whole ? UINT16_MAX : 0;
     for (size_t i = 0; i < old->n_items && outlook.n_ranges; i++)
         if (!add_character(matcher, text, frame_add(text, frame_item_at(old, i)), &outlook))
             text->n_items--;
@@ -268,7 +274,7 @@ static grammar_state step_text(grammar_matcher *matcher, grammar_state state, ui
 
 /* ---- Arrays and objects ---- */
 
-static grammar_state add_punctuation(grammar_matcher *matcher, grammar_state state, uint8_t byte)
+static frame_offset add_punctuation(grammar_matcher *matcher, frame_offset state, uint8_t byte)
 {
     const frame *old;
     frame *container = frame_follow(matcher, state, &old);
@@ -284,7 +290,7 @@ static grammar_state add_punctuation(grammar_matcher *matcher, grammar_state sta
     return frame_commit(matcher, container);
 }
 
-static grammar_state step_container(grammar_matcher *matcher, grammar_state state, uint8_t byte)
+static frame_offset step_container(grammar_matcher *matcher, frame_offset state, uint8_t byte)
 {
     const frame *container = frame_at(matcher, state);
     const bool is_array = container->kind == FRAME_ARRAY;
@@ -303,9 +309,7 @@ static grammar_state step_container(grammar_matcher *matcher, grammar_state stat
     return byte == '"' ? begin_key(matcher, state) : GRAMMAR_NO_STATE;
 }
 
-/* Apart, so that grammar_step's way through a free string saves no registers. */
-__attribute__((noinline)) static grammar_state step_frame(grammar_matcher *matcher,
-                                                          grammar_state state, uint8_t byte)
+frame_offset frame_step(grammar_matcher *matcher, frame_offset state, uint8_t byte)
 {
     switch (frame_at(matcher, state)->kind) {
     case FRAME_ROOT:
@@ -322,16 +326,6 @@ __attribute__((noinline)) static grammar_state step_frame(grammar_matcher *match
     }
 }
 
-grammar_state grammar_step(grammar_matcher *matcher, grammar_state state, uint8_t byte)
-{
-    if (state == GRAMMAR_NO_STATE)
-        return state;
-    if (frame_at(matcher, state)->is_free && byte >= ' ' && byte < 0x80 && byte != '"' &&
-        byte != '\\')
-        return state;
-    return step_frame(matcher, state, byte);
-}
-
 bool grammar_may_end(const grammar_matcher *matcher, grammar_state state)
 {
     if (state == GRAMMAR_NO_STATE)
@@ -339,7 +333,7 @@ bool grammar_may_end(const grammar_matcher *matcher, grammar_state state)
     const frame *level = frame_at(matcher, state);
     if (level->kind == FRAME_NUMBER && level->depth == 0)
         for (size_t i = 0; i < level->n_items; i++)
-            if (is_whole(frame_item_at(level, i), level))
+            if (is_whole(matcher, frame_item_at(level, i), level))
                 return true;
     return level->kind == FRAME_ROOT && level->phase == AFTER_VALUE;
 }

@@ -6,7 +6,7 @@
 
 #include "text/grammar/grammar.h"
 
-typedef uint32_t grammar_state;
+typedef uint64_t grammar_state;
 enum { GRAMMAR_NO_STATE = 0 };
 
 /* Start from {.budget = ...}. */

@@ -5,16 +5,33 @@ static bool fits(const grammar_rule *rule, const frame *container)
     return container->depth + rule->depth <= GRAMMAR_MAX_DEPTH;
 }
 
+static bool has_seen(const frame_item *item, uint32_t index)
+{
+    return item->seen[index / 64] >> index % 64 & 1;
+}
+
+static void remember(frame_item *item, uint32_t index)
+{
+    item->seen[index / 64] |= (uint64_t)1 << index % 64;
+}
+
+size_t members_bits_to_remember(const grammar_shape *shape)
+{
+    if (shape->type == GRAMMAR_ARRAY)
+        return shape->arrays.rest->n_distinct;
+    return shape->type == GRAMMAR_OBJECT ? shape->objects.names.n_choices : 0;
+}
+
 static bool takes_declared(const void *context, uint32_t index)
 {
     const members_owner *owner = context;
     const grammar_objects *objects = &owner->item->shape->objects;
     const grammar_property *property = &objects->properties[index];
-    if (owner->item->seen[index / 64] >> index % 64 & 1)
+    if (has_seen(owner->item, index))
         return false;
     return property->required ||
-           (fits(property->value, owner->object) &&
-            owner->object->count + owner->item->n_missing < objects->max_properties);
+           (fits(property->value, owner->container) &&
+            owner->container->count + owner->item->n_missing < objects->max_properties);
 }
 
 /* Only after the required ones. A model that guesses a name is so led to the right one, where it
@@ -22,8 +39,8 @@ static bool takes_declared(const void *context, uint32_t index)
 static bool takes_others(members_owner owner)
 {
     const grammar_objects *objects = &owner.item->shape->objects;
-    return owner.item->n_missing == 0 && fits(objects->others, owner.object) &&
-           owner.object->count < objects->max_properties;
+    return owner.item->n_missing == 0 && fits(objects->others, owner.container) &&
+           owner.container->count < objects->max_properties;
 }
 
 void members_prepare(frame_item *item, const frame *container)
@@ -33,8 +50,16 @@ void members_prepare(frame_item *item, const frame *container)
         return;
     const grammar_arrays *arrays = &item->shape->arrays;
     const grammar_rule *rule = grammar_item_rule(arrays, container->count);
-    if (container->count < arrays->max_items && fits(rule, container))
+    if (container->count < grammar_most_items(arrays) && fits(rule, container))
         item->next = rule;
+}
+
+void members_take(frame_item *item, const frame *container, const frame *value)
+{
+    for (size_t i = 0; item->next->n_distinct && i < value->n_items; i++)
+        if (frame_item_at(value, i)->shape == item->next->shapes[0])
+            remember(item, frame_item_at(value, i)->cursor.first);
+    members_prepare(item, container);
 }
 
 bool members_may_close(const frame_item *item, const frame *container)
@@ -55,6 +80,30 @@ bool members_may_go_on(const frame_item *item, const frame *container)
         if (takes_declared(&owner, i))
             return true;
     return false;
+}
+
+/* If several items expect one rule, they have seen the same choices, so any may be the owner. */
+static bool takes_choice(const void *context, uint32_t index)
+{
+    const members_owner *owner = context;
+    return !owner->item->next->n_distinct || !has_seen(owner->item, index);
+}
+
+bool members_add_to_string(frame_item *string, members_owner owner, const grammar_outlook *outlook)
+{
+    const grammar_strings *strings = &string->shape->strings;
+    const grammar_filter open = {takes_choice, &owner};
+    if (!grammar_cursor_admits(&string->cursor, strings, outlook, &open))
+        return false;
+    if (outlook->whole)
+        grammar_cursor_advance(&string->cursor, strings, outlook->ranges[0].first);
+    return true;
+}
+
+bool members_may_end_string(const frame_item *string, members_owner owner)
+{
+    return grammar_cursor_may_end(&string->cursor, &string->shape->strings) &&
+           takes_choice(&owner, string->cursor.first);
 }
 
 static const grammar_strings *names_of(const grammar_objects *objects)
@@ -97,6 +146,6 @@ bool members_end_key(const grammar_cursor *cursor, members_owner owner, frame_it
     const uint32_t index = cursor->first;
     copy->next = objects->properties[index].value;
     copy->n_missing -= objects->properties[index].required;
-    copy->seen[index / 64] |= (uint64_t)1 << index % 64;
+    remember(copy, index);
     return takes_declared(&owner, index);
 }

@@ -3,17 +3,28 @@
 
 #include "text/grammar/frames.h"
 
-/* Sets what an item expects after its container has opened, or has read a value. */
+/* How many bits of `seen` the shape's item needs. */
+size_t members_bits_to_remember(const grammar_shape *shape);
+
+/* Sets what an item expects first. */
 void members_prepare(frame_item *item, const frame *container);
+
+/* Notes a value that the item expected, and sets what it expects next. */
+void members_take(frame_item *item, const frame *container, const frame *value);
 
 bool members_may_close(const frame_item *item, const frame *container);
 bool members_may_go_on(const frame_item *item, const frame *container);
 
-/* An object's item, and the frame that holds it. */
+/* The item that a key or a string is for, and the frame that holds it. */
 typedef struct {
     const frame_item *item;
-    const frame *object;
+    const frame *container;
 } members_owner;
+
+/* Moves a string's cursor if the character is whole. Returns false if no value can come of it. */
+bool members_add_to_string(frame_item *string, members_owner owner, const grammar_outlook *outlook);
+
+bool members_may_end_string(const frame_item *string, members_owner owner);
 
 grammar_cursor members_start_key(const grammar_objects *objects);
 

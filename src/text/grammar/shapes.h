@@ -59,11 +59,19 @@ typedef struct {
 struct grammar_rule {
     grammar_shape **shapes;
     uint32_t n_shapes;
-    unsigned depth;      /* the least of its shapes' */
+    unsigned depth; /* the least of its shapes' */
+    /* For the items of a set: one shape has this many strings, and each may come once. Or 0. */
+    uint32_t n_distinct;
     json_object *source; /* a schema to name in a message, while it is being compiled */
 };
 
 static inline const grammar_rule *grammar_item_rule(const grammar_arrays *arrays, size_t index)
 {
     return index < arrays->n_prefix ? arrays->prefix[index] : arrays->rest;
+}
+
+static inline uint32_t grammar_most_items(const grammar_arrays *arrays)
+{
+    const uint32_t n_distinct = arrays->rest->n_distinct;
+    return n_distinct && n_distinct < arrays->max_items ? n_distinct : arrays->max_items;
 }

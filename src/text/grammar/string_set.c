@@ -98,7 +98,7 @@ static bool admits_codes(const grammar_cursor *cursor, const grammar_strings *st
     for (uint32_t i = first_choice_from(cursor, strings, codes.first);
          i < cursor->end && code_at(strings->choices[i], cursor->n_bytes) <= (int32_t)codes.last;
          i++)
-        if (!filter || filter->is_open(filter->context, i))
+        if (filter->is_open(filter->context, i))
             return true;
     return false;
 }
@@ -145,8 +145,7 @@ bool grammar_cursor_may_end(const grammar_cursor *cursor, const grammar_strings 
            (!strings->pattern || strings->pattern->distances[cursor->state] == 0);
 }
 
-bool grammar_cursor_is_free(const grammar_cursor *cursor, const grammar_strings *strings)
+uint32_t grammar_cursor_room(const grammar_cursor *cursor, const grammar_strings *strings)
 {
-    return !strings->n_choices && !strings->pattern && strings->max_length == GRAMMAR_UNBOUNDED &&
-           cursor->n_codes >= strings->min_length;
+    return strings->n_choices || strings->pattern ? 0 : strings->max_length - cursor->n_codes;
 }

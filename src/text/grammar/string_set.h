@@ -20,7 +20,7 @@ typedef struct {
     uint32_t state; /* of the pattern */
 } grammar_cursor;
 
-/* Says which choices are still to be had, by index. NULL stands for all. */
+/* Says which choices are still to be had, by index. */
 typedef struct {
     bool (*is_open)(const void *context, uint32_t choice);
     const void *context;
@@ -46,5 +46,5 @@ void grammar_cursor_advance(grammar_cursor *cursor, const grammar_strings *strin
 /* Whether the string may end. If there are choices, it is then number `first` of them. */
 bool grammar_cursor_may_end(const grammar_cursor *cursor, const grammar_strings *strings);
 
-/* Whether the set has every string that begins as this one has. */
-bool grammar_cursor_is_free(const grammar_cursor *cursor, const grammar_strings *strings);
+/* How many more characters the set takes whatever they are. */
+uint32_t grammar_cursor_room(const grammar_cursor *cursor, const grammar_strings *strings);
