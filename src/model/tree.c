@@ -105,10 +105,9 @@ void tree_close(draft_tree *tree)
         owner->ops->release(owner, tree->logs[side]);
         for (size_t leaf = 0; leaf < DRAFT_MAX_LEAVES; leaf++)
             owner->ops->release(owner, tree->tables[side][leaf]);
-    }
-    for (size_t i = 0; i < decoder->spec.n_layers * DRAFT_MAX_LEAVES; i++) {
-        backend *owner = decoder->sides[decoder_side_of(decoder, i / DRAFT_MAX_LEAVES)];
-        owner->ops->release(owner, tree->pages[i]);
+        for (size_t i = 0; i < decoder->spec.n_layers * DRAFT_MAX_LEAVES; i++)
+            if (decoder_side_of(decoder, i / DRAFT_MAX_LEAVES) == side)
+                owner->ops->release(owner, tree->pages[i]);
     }
     mem_free(tree);
 }
