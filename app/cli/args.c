@@ -44,6 +44,7 @@ static const option_row options[] = {
     {"system", 0, GROUP_CONVERSATION, TEXT, AT(system), "TEXT", "the system message", 0, 0},
     {"think", 0, GROUP_CONVERSATION | GROUP_SERVE, CHOICE, AT(think), "off|low|medium|high", "reasoning effort, where the template has one", 0, 0},
     {"think-budget", 0, GROUP_CONVERSATION | GROUP_SERVE, COUNT, AT(generation.think_budget), "N", "close the reasoning after N tokens", 0, MAX_TOKENS},
+    {"schema", 0, GROUP_SCHEMA, TEXT, AT(schema_file), "FILE", "a JSON Schema that the reply is held to", 0, 0},
     {"template", 0, GROUP_TEMPLATE, TEXT, AT(template_file), "FILE", "a Jinja chat template to use in place of the model's", 0, 0},
 
     {"max-tokens", 'n', GROUP_SAMPLING, COUNT, AT(generation.max_tokens), "N", "most tokens in a reply (default: until it ends)", 0, MAX_TOKENS},

@@ -26,6 +26,7 @@ enum {
     GROUP_PLAN = 1 << 13,
     GROUP_CACHE = 1 << 14,
     GROUP_SERVE = 1 << 15,
+    GROUP_SCHEMA = 1 << 16,
 };
 
 typedef struct {
@@ -40,7 +41,7 @@ typedef struct {
     args_list stops, mirrors;
     file_path usual_cache_folder;
     const char *revision;
-    const char *system, *think, *template_file;
+    const char *system, *think, *template_file, *schema_file;
     const char *ids_file, *text_file, *messages_file, *logits_file, *against;
     bool json, raw, plain, render, inject_fault, no_probe, no_cache, clear;
     int32_t split;

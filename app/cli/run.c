@@ -96,8 +96,20 @@ static weir_status answer(const cli_args *args, loaded_model *loaded, const int3
     return status;
 }
 
-static int run(const cli_args *args)
+/* Its syntax is checked here, so that a slip is reported before the model loads. */
+static weir_status read_schema(const char *path, strbuf *schema, weir_error *why)
 {
+    json_object *parsed;
+    STATUS_TRY(input_read_text(path, schema, why));
+    STATUS_TRY(json_parse(schema->bytes, schema->length, input_name(path), &parsed, why));
+    json_object_put(parsed);
+    return WEIR_OK;
+}
+
+static int run(const cli_args *given)
+{
+    cli_args settled = *given;
+    const cli_args *args = &settled;
     if (args->ids_file && args->prompt)
         return args_usage_error("run", "give either a PROMPT or --ids");
     if ((args->ids_file || args->raw) && (args->system || args->think || args->template_file))
@@ -106,10 +118,14 @@ static int run(const cli_args *args)
     weir_error why;
     file_path path;
     loaded_model loaded = {0};
-    strbuf text = {0};
+    strbuf text = {0}, schema = {0};
     int32_t *prompt = NULL;
     size_t n_prompt = 0;
-    weir_status status = loaded_locate(args, &path, &why);
+    weir_status status =
+        args->schema_file ? read_schema(args->schema_file, &schema, &why) : WEIR_OK;
+    settled.generation.schema = schema.bytes;
+    if (status == WEIR_OK)
+        status = loaded_locate(args, &path, &why);
     if (status == WEIR_OK)
         status = args->ids_file ? input_read_ids(args->ids_file, &prompt, &n_prompt, &why)
                                 : read_prompt(args, &text, &why);
@@ -125,6 +141,7 @@ static int run(const cli_args *args)
         status = answer(args, &loaded, prompt, n_prompt, &why);
     weir_free(prompt);
     strbuf_free(&text);
+    strbuf_free(&schema);
     loaded_close(&loaded);
     return output_finish(status, &why);
 }
@@ -133,7 +150,7 @@ const cli_command command_run = {
     .name = "run",
     .operands = OPERANDS_MODEL_PROMPT,
     .groups = GROUP_LOAD | GROUP_SAMPLING | GROUP_CONVERSATION | GROUP_TEMPLATE | GROUP_RAW |
-              GROUP_IDS | GROUP_HUB | GROUP_JSON,
+              GROUP_IDS | GROUP_SCHEMA | GROUP_HUB | GROUP_JSON,
     .summary = "stream one answer",
     .details = "Streams one answer. With no PROMPT, reads it from standard input.\n",
     .run = run,
