@@ -64,13 +64,13 @@ CPU_INLINE void prefetch_step(const uint8_t **cursor, size_t bytes)
  * to STREAMS_APART later than the cursor passes it. */
 CPU_INLINE void prefetch_in_two(const uint8_t **cursor, size_t bytes)
 {
-    for (size_t at = 0; STREAMS_APART && at < bytes; at += CACHE_LINE) {
+    for (size_t at = 0; STREAMS_APART > 0 && at < bytes; at += CACHE_LINE) {
         const size_t offset = (uintptr_t)(*cursor + at) & (2 * STREAMS_APART - 1);
         const size_t line = offset / CACHE_LINE;
         __builtin_prefetch(*cursor + at - offset + line % 2 * STREAMS_APART + line / 2 * CACHE_LINE,
                            0, 2);
     }
-    if (STREAMS_APART)
+    if (STREAMS_APART > 0)
         *cursor += bytes;
     else
         prefetch_step(cursor, bytes);
