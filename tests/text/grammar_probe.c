@@ -12,8 +12,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-#include "base/clock.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/trie.h"
 
@@ -184,6 +184,11 @@ static bool accept_byte(void *context, size_t depth, uint8_t byte)
     return next != GRAMMAR_NO_STATE;
 }
 
+static double cpu_seconds(void)
+{
+    return (double)clock() / CLOCKS_PER_SEC;
+}
+
 static void print_mask(const bool *allowed, size_t n_tokens)
 {
     putchar('"');
@@ -198,13 +203,13 @@ static void run_mask(probe *p, json_object *command)
     const grammar_state state = feed(p, command, 1, &n_accepted);
     p->levels[0] = (level){state, p->matcher.top};
     bool *allowed = memset(malloc(p->n_tokens + 1), true, p->n_tokens);
-    double start = clock_seconds();
+    double start = cpu_seconds();
     grammar_trie_mask(p->trie, accept_byte, p, allowed);
-    const double mask_seconds = clock_seconds() - start;
+    const double mask_seconds = cpu_seconds() - start;
     putchar('[');
     print_mask(allowed, p->n_tokens);
 
-    start = clock_seconds();
+    start = cpu_seconds();
     for (size_t i = 0; i < p->n_tokens; i++) {
         p->matcher.top = p->levels[0].top;
         grammar_state next = state;
@@ -212,7 +217,7 @@ static void run_mask(probe *p, json_object *command)
             next = grammar_step(&p->matcher, next, p->tokens[i].bytes[j]);
         allowed[i] = next && p->tokens[i].length;
     }
-    const double trial_seconds = clock_seconds() - start;
+    const double trial_seconds = cpu_seconds() - start;
     print_mask(allowed, p->n_tokens);
     printf("%g,%g]", mask_seconds, trial_seconds);
     free(allowed);
