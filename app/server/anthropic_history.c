@@ -188,5 +188,5 @@ weir_status anthropic_read_conversation(api_request *request, weir_error *why)
     anthropic_state *state = request->state;
     state->deferred = json_object_new_object();
     history h = history_begin(request);
-    return history_end(&h, read_all(&h, request->body, why), why);
+    return history_finish(&h, read_all(&h, request->body, why), why);
 }

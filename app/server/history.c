@@ -23,7 +23,7 @@ static void close_message(history *h)
     strbuf_truncate(&h->reasoning, 0);
 }
 
-weir_status history_end(history *h, weir_status status, weir_error *why)
+weir_status history_finish(history *h, weir_status status, weir_error *why)
 {
     close_message(h);
     if (status == WEIR_OK && (h->text.failed || h->reasoning.failed))

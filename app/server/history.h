@@ -14,7 +14,7 @@ typedef struct {
 history history_begin(api_request *request);
 
 /* Releases the history. Returns `status`, unless that is WEIR_OK and memory ran out. */
-weir_status history_end(history *h, weir_status status, weir_error *why);
+weir_status history_finish(history *h, weir_status status, weir_error *why);
 
 /* What is added next belongs to a message with this role. */
 void history_speak_as(history *h, const char *role);

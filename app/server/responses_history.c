@@ -187,5 +187,5 @@ weir_status responses_read_conversation(api_request *request, weir_error *why)
     responses_state *state = request->state;
     state->names = json_object_new_object();
     history h = history_begin(request);
-    return history_end(&h, read_all(&h, request->body, why), why);
+    return history_finish(&h, read_all(&h, request->body, why), why);
 }
