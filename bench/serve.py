@@ -16,10 +16,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from engines import BUILD
@@ -113,37 +113,58 @@ def batch(args: argparse.Namespace) -> None:
     )
 
 
-def decode_cost(args: argparse.Namespace, address: str, held: bool) -> tuple[float, float]:
-    """Seconds a token and tokens a pass, for one greedy reply."""
-    prompt = (
-        'A JSON list of 100 people, such as {"name": "Ada Byron", "age": 36, "role": "author", '
-        '"about": "Wrote the first program."}:\n'
-    )
+class Decode(NamedTuple):
+    """One greedy reply, by the server's clock."""
+
+    text: str
+    tokens_per_second: float
+    tokens_per_pass: float
+
+
+def decode(args: argparse.Namespace, address: str, held: bool) -> Decode:
+    """Have the model copy a list, so that it writes the same with the schema as without."""
+    people = [
+        {
+            "name": f"Ada {subject.title()}",
+            "age": 30 + i,
+            "role": "author",
+            "about": f"On {subject}.",
+        }
+        for i, subject in enumerate(SUBJECTS)
+    ]
+    prompt = f"The list:\n{json.dumps(people)}\n" * 2 + "The list:\n"
     body: dict[str, Any] = {"prompt": prompt, "max_tokens": args.tokens, "temperature": 0}
     schema = {"type": "json_schema", "json_schema": {"name": "people", "schema": PEOPLE}}
     body |= {"response_format": schema} if held else {"ignore_eos": True}
     before = decode_totals(address)
-    fetch(address, "/v1/completions", body)
+    text = json.loads(fetch(address, "/v1/completions", body))["choices"][0]["text"]
     seconds, tokens, passes = (b - a for a, b in zip(before, decode_totals(address), strict=True))
-    return seconds / tokens, tokens / passes
+    return Decode(text, tokens / seconds, tokens / passes)
+
+
+def describe(runs: Sequence[Decode]) -> str:
+    """The medians."""
+    speed = statistics.median(run.tokens_per_second for run in runs)
+    return f"{speed:.1f} tok/s ({statistics.median(r.tokens_per_pass for r in runs):.2f} a pass)"
 
 
 def schema(args: argparse.Namespace) -> None:
-    """Print a schema's cost. With drafts, the two texts may also differ in what is guessed."""
+    """Print a schema's cost."""
     for draft in ("off", "auto"):
         with serving(args, "--draft", draft) as address:
-            decode_cost(args, address, True)  # builds the vocabulary's trie, once for the server
+            decode(args, address, True)  # builds the vocabulary's trie, once for the server
             rounds = [
-                (*decode_cost(args, address, False), *decode_cost(args, address, True))
+                (decode(args, address, False), decode(args, address, True))
                 for _ in range(args.rounds)
             ]
-        free, free_pass, held, held_pass = map(statistics.median, zip(*rounds, strict=True))
-        shares = [1 - figures[0] / figures[2] for figures in rounds]
+        free, held = zip(*rounds, strict=True)
+        shares = [1 - b.tokens_per_second / a.tokens_per_second for a, b in rounds]
         print(
-            f"drafts {draft}: free {1 / free:.1f} tok/s ({free_pass:.2f} a pass); "
-            f"held {1 / held:.1f} tok/s ({held_pass:.2f} a pass); the schema takes "
+            f"drafts {draft}: free {describe(free)}; held {describe(held)}; the schema takes "
             f"{statistics.median(shares):.1%} of decode ({min(shares):.1%} to {max(shares):.1%})"
         )
+        if free[0].text != held[0].text:
+            print("  The two texts differ, so drafts may have helped one more than the other.")
 
 
 def main() -> None:
