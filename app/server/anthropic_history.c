@@ -10,7 +10,7 @@ static json_object *add_tool(api_request *request, const json_object *tool)
 {
     json_object *added =
         request_add_tool(request, json_text(tool, "name", ""), json_text(tool, "description", NULL),
-                         json_member(tool, "input_schema"));
+                         json_member(tool, "input_schema"), json_flag(tool, "strict", false));
     json_object *examples = json_member(tool, "input_examples");
     if (json_count(examples))
         wire_put(json_member(added, "function"), "input_examples", json_object_get(examples));

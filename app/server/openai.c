@@ -8,43 +8,6 @@
 #include "server/fields.h"
 #include "server/wire.h"
 
-static weir_status refuse_extensions(const json_object *body, weir_error *why)
-{
-    static const char *const constraints[] = {
-        "grammar",        "json_schema",   "guided_json",        "guided_regex",
-        "guided_grammar", "guided_choice", "structured_outputs",
-    };
-    /* Zero, false or nothing leaves each of these off. */
-    static const char *const switches[] = {
-        "allowed_token_ids",
-        "bad_words",
-        "chat_template",
-        "continue_final_message",
-        "dry_multiplier",
-        "dynatemp_range",
-        "include_stop_str_in_output",
-        "logits_processors",
-        "min_tokens",
-        "mirostat",
-        "no_repeat_ngram_size",
-        "prompt_logprobs",
-        "stop_token_ids",
-        "top_a",
-        "truncate_prompt_tokens",
-        "use_beam_search",
-        "xtc_probability",
-    };
-    static const char *const factors[] = {"length_penalty", "tfs_z", "typical_p"};
-    for (size_t i = 0; i < COUNT_OF(constraints); i++)
-        STATUS_TRY(field_refuse(body, constraints[i], "use response_format", why));
-    for (size_t i = 0; i < COUNT_OF(switches); i++)
-        STATUS_TRY(field_refuse(body, switches[i], "leave it out", why));
-    for (size_t i = 0; i < COUNT_OF(factors); i++)
-        if (json_number(body, factors[i], 0) != 1)
-            STATUS_TRY(field_refuse(body, factors[i], "leave it out", why));
-    return WEIR_OK;
-}
-
 static weir_status read_format(api_request *request, const json_object *format, weir_error *why)
 {
     const char *type = "";
@@ -72,7 +35,6 @@ weir_status openai_read_common(api_request *request, weir_error *why)
     const json_object *body = request->body;
     openai_state *state = request->state;
     json_object *format = NULL, *options = NULL;
-    STATUS_TRY(refuse_extensions(body, why));
     STATUS_TRY(request_read_common(request, why));
     STATUS_TRY(request_read_stops(request, "stop", why));
     STATUS_TRY(field_integer(body, "n", 1, REQUEST_MAX_CHOICES, &request->n, why));

@@ -105,13 +105,20 @@ static weir_status read_tools(api_request *request, weir_error *why)
     return WEIR_OK;
 }
 
-/* `reasoning` is OpenRouter's form, and `thinking_token_budget` is vLLM's. */
+/* `reasoning` is OpenRouter's form, `thinking` GLM's and Kimi's, and `thinking_token_budget`
+ * vLLM's. */
 static weir_status read_reasoning(api_request *request, weir_error *why)
 {
     int32_t *budget = &request->generation.think_budget;
     json_object *reasoning = NULL;
     const char *effort =
         json_flag(json_member(request->body, "reasoning"), "enabled", true) ? NULL : "none";
+    json_object *thinking = NULL;
+    STATUS_TRY(field_of_type(request->body, "thinking", json_type_object, &thinking, why));
+    if (thinking)
+        effort = strcmp(json_text(thinking, "type", ""), "disabled") == 0 ? "none" : "high";
+    STATUS_TRY(field_within(field_integer(thinking, "budget_tokens", 0, INT32_MAX, budget, why),
+                            why, "thinking."));
     STATUS_TRY(field_of_type(request->body, "reasoning", json_type_object, &reasoning, why));
     STATUS_TRY(field_within(field_text(reasoning, "effort", &effort, why), why, "reasoning."));
     STATUS_TRY(request_set_effort(request, "reasoning.effort", effort, why));

@@ -86,10 +86,48 @@ static weir_status read_biases(api_request *request, weir_error *why)
     return WEIR_OK;
 }
 
+static weir_status refuse_extensions(const json_object *body, weir_error *why)
+{
+    static const char *const constraints[] = {
+        "grammar",        "json_schema",   "guided_json",        "guided_regex",
+        "guided_grammar", "guided_choice", "structured_outputs",
+    };
+    /* Zero, false or nothing leaves each of these off. */
+    static const char *const switches[] = {
+        "allowed_token_ids",
+        "bad_words",
+        "chat_template",
+        "continue_final_message",
+        "dry_multiplier",
+        "dynatemp_range",
+        "include_stop_str_in_output",
+        "logits_processors",
+        "min_tokens",
+        "mirostat",
+        "no_repeat_ngram_size",
+        "prompt_logprobs",
+        "stop_token_ids",
+        "top_a",
+        "truncate_prompt_tokens",
+        "use_beam_search",
+        "xtc_probability",
+    };
+    static const char *const factors[] = {"length_penalty", "tfs_z", "typical_p"};
+    for (size_t i = 0; i < COUNT_OF(constraints); i++)
+        STATUS_TRY(field_refuse(body, constraints[i], "give a JSON schema as this API does", why));
+    for (size_t i = 0; i < COUNT_OF(switches); i++)
+        STATUS_TRY(field_refuse(body, switches[i], "leave it out", why));
+    for (size_t i = 0; i < COUNT_OF(factors); i++)
+        if (json_number(body, factors[i], 0) != 1)
+            STATUS_TRY(field_refuse(body, factors[i], "leave it out", why));
+    return WEIR_OK;
+}
+
 weir_status request_read_common(api_request *request, weir_error *why)
 {
     const json_object *body = request->body;
     weir_generation *g = &request->generation;
+    STATUS_TRY(refuse_extensions(body, why));
     STATUS_TRY(field_flag(body, "stream", &request->stream, why));
     STATUS_TRY(field_flag(body, "ignore_eos", &g->ignore_eos, why));
     STATUS_TRY(field_number(body, "temperature", 0, 100, &g->temperature, why));
@@ -187,7 +225,7 @@ json_object *request_add_message(api_request *request, const char *role)
 }
 
 json_object *request_add_tool(api_request *request, const char *name, const char *description,
-                              json_object *parameters)
+                              json_object *parameters, bool strict)
 {
     json_object *tools = json_member(request->chat, "tools"), *tool = json_object_new_object();
     if (!tools)
@@ -200,6 +238,8 @@ json_object *request_add_tool(api_request *request, const char *name, const char
     wire_put(function, "parameters",
              parameters ? json_object_get(parameters)
                         : json_tokener_parse("{\"type\": \"object\", \"properties\": {}}"));
+    if (strict)
+        wire_put(function, "strict", json_object_new_boolean(true));
     return tool;
 }
 

@@ -44,7 +44,7 @@ typedef struct {
 } api_request;
 
 /* Reads `stream`, `temperature`, `top_p`, `top_k`, `min_p`, `seed`, the three penalties,
- * `logit_bias`, `ignore_eos` and `chat_template_kwargs`. */
+ * `logit_bias`, `ignore_eos` and `chat_template_kwargs`. Refuses other servers' extensions. */
 weir_status request_read_common(api_request *request, weir_error *why);
 
 /* Reads the body's `key`: a string, or an array of them. */
@@ -61,10 +61,11 @@ weir_status request_set_schema(api_request *request, json_object *schema, weir_e
 /* Appends {"role": role} to the chat, and returns it for the rest of its members. */
 json_object *request_add_message(api_request *request, const char *role);
 
-/* Appends a function to the chat's tools. It shares `parameters`. The last two may be NULL.
- * Returns the tool. Given "defer_loading": true, it can be called, but the template omits it. */
+/* Appends a function to the chat's tools. It shares `parameters`, which may be NULL, as may
+ * `description`. Returns the tool. Given "defer_loading": true, it can be called, but the template
+ * omits it. */
 json_object *request_add_tool(api_request *request, const char *name, const char *description,
-                              json_object *parameters);
+                              json_object *parameters, bool strict);
 
 /* Gives a zeroed request its defaults. It takes `body`, and needs request_free in any case. */
 weir_status request_init(api_request *request, json_object *body, mem_budget *budget,

@@ -48,7 +48,7 @@ static weir_status read_function(api_request *request, const json_object *tool, 
 
     strbuf text = {.budget = request->budget};
     strbuf_printf(&text, "%s%s%s", preface, *preface && *description ? "\n\n" : "", description);
-    request_add_tool(request, flat.text, text.bytes, parameters);
+    request_add_tool(request, flat.text, text.bytes, parameters, json_flag(tool, "strict", false));
     const bool failed = text.failed;
     strbuf_free(&text);
     return failed ? status_no_memory(why, "the tools") : WEIR_OK;

@@ -98,6 +98,9 @@ weir_status responses_read(api_request *request, weir_error *why)
     json_object *reasoning = NULL, *text = NULL;
     STATUS_TRY(refuse_stored_state(body, why));
     STATUS_TRY(allow_only(body, "truncation", "disabled", why));
+    STATUS_TRY(field_refuse(body, "response_format", "use text.format", why));
+    if (json_integer(body, "n", 0) != 1)
+        STATUS_TRY(field_refuse(body, "n", "send that many requests", why));
     STATUS_TRY(request_read_common(request, why));
     STATUS_TRY(request_read_stops(request, "stop", why));
     STATUS_TRY(field_integer(body, "max_output_tokens", 0, INT32_MAX, &g->max_tokens, why));

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 
-enum { MOST_SLOTS = 256, PARKED_SECONDS = 900 };
+enum { MOST_SLOTS = 256, PARKED_SECONDS = 30 };
 
 weir_status weir_batch_open(weir_model *model, int32_t n_slots, weir_batch **out, weir_error *error)
 {
@@ -74,8 +74,10 @@ weir_status weir_batch_add(weir_batch *batch, const int32_t *prompt, size_t n_pr
     if (!job)
         return status_no_memory(error, "a request");
     job->batch = batch;
-    weir_status status =
-        generator_open(&job->writer, batch->model, prompt, n_prompt, generation, error);
+    weir_status status;
+    do
+        status = generator_open(&job->writer, batch->model, prompt, n_prompt, generation, error);
+    while (status == WEIR_NO_MEMORY && drop_parked(batch));
     if (status == WEIR_OK && !keep_tokens(job, prompt, n_prompt))
         status = generator_close(&job->writer, status_no_memory(error, "a waiting request"), error);
     if (status != WEIR_OK) {
@@ -84,9 +86,12 @@ weir_status weir_batch_add(weir_batch *batch, const int32_t *prompt, size_t n_pr
     }
     job->on_end = on_end;
     weir_job **last = &batch->jobs;
-    while (*last)
+    size_t n_ahead = 0;
+    for (; *last; n_ahead++)
         last = &(*last)->next;
     *last = job;
+    if (n_ahead >= batch->n_slots)
+        generator_drop_reader(&job->writer);
     if (out)
         *out = job;
     return WEIR_OK;
@@ -123,7 +128,7 @@ static void retire(weir_batch *batch, weir_job *job)
     }
     drop_parked(batch);
     batch->parked = job;
-    batch->parked_since = clock_seconds();
+    batch->parked_seconds = 0;
 }
 
 static void sweep(weir_batch *batch)
@@ -184,12 +189,13 @@ static void preempt(weir_job *job)
 void batch_relieve(weir_job *job, weir_error *why)
 {
     weir_batch *batch = job->batch;
-    weir_job *youngest = NULL;
+    weir_job *youngest = NULL, *last_waiting = NULL;
     size_t n_running = 0;
     for (weir_job *other = batch->jobs; other; other = other->next) {
-        if (!other->on_end && other->writer.sequence)
+        if (!other->on_end)
             return; /* its memory is about to be freed */
         youngest = job_is_running(other) ? other : youngest;
+        last_waiting = other->on_end && other->tokens ? other : last_waiting;
         n_running += job_is_running(other);
     }
     if (drop_parked(batch) || prefixes_give_way(batch->model))
@@ -200,7 +206,7 @@ void batch_relieve(weir_job *job, weir_error *why)
         job_close_pass(job);
         job->lacks_own_pass = true;
     } else {
-        job_end(job, WEIR_NO_MEMORY, why);
+        job_end(last_waiting ? last_waiting : job, WEIR_NO_MEMORY, why);
     }
 }
 
@@ -241,23 +247,25 @@ static bool seat(weir_job *job, size_t n_running)
     weir_batch *batch = job->batch;
     generator *writer = &job->writer;
     const bool is_first = writer->since == 0;
-    if (resumes_parked(job)) {
+    weir_sequence *sequence = NULL;
+    weir_error why;
+    weir_status status;
+    do {
+        status = generator_need_reader(writer, job->tokens, &why);
+        if (status == WEIR_OK && !resumes_parked(job))
+            status = weir_sequence_open(batch->model, &sequence, &why);
+    } while (status == WEIR_NO_MEMORY && drop_parked(batch));
+    if (status == WEIR_NO_MEMORY && n_running)
+        return false;
+    if (status != WEIR_OK) {
+        job_end(job, status, &why);
+        return true;
+    }
+    if (sequence) {
+        generator_adopt(writer, sequence, job->tokens);
+    } else {
         job_take_chunk(job, batch->parked);
         drop_parked(batch);
-    } else {
-        weir_sequence *sequence;
-        weir_error why;
-        weir_status status;
-        while ((status = weir_sequence_open(batch->model, &sequence, &why)) == WEIR_NO_MEMORY &&
-               drop_parked(batch))
-            continue;
-        if (status == WEIR_NO_MEMORY && n_running)
-            return false;
-        if (status != WEIR_OK) {
-            job_end(job, status, &why);
-            return true;
-        }
-        generator_adopt(writer, sequence, job->tokens);
     }
     batch->totals.cached_tokens += is_first ? writer->reply.cached_tokens : 0;
     mem_free(job->tokens);
@@ -284,9 +292,11 @@ bool weir_batch_step(weir_batch *batch)
 {
     batch->is_busy = true;
     seat_waiting(batch);
-    if (clock_seconds() > batch->parked_since + PARKED_SECONDS)
-        drop_parked(batch);
+    const double start = clock_seconds();
     batch_run_pass(batch);
+    /* Its memory would otherwise hold experts. */
+    if ((batch->parked_seconds += clock_seconds() - start) > PARKED_SECONDS)
+        drop_parked(batch);
     engine_pass_on_warnings(batch->model);
     sweep(batch);
     batch->is_busy = false;

@@ -9,7 +9,8 @@ typedef struct {
     size_t capacity;
     bool is_under_way;
     pass_span span;
-    size_t n_counted; /* of its rows, as read */
+    size_t n_counted;                     /* of its rows, as read */
+    double compute_seconds, disk_seconds; /* of its layers so far */
 } paused_chunk;
 
 struct weir_job {
@@ -19,6 +20,7 @@ struct weir_job {
     weir_job_end on_end; /* NULL once it has been called */
     int32_t *tokens;     /* while it waits, and has no sequence */
     paused_chunk chunk;
+    size_t most_rows;    /* in its next chunk; 0 until it has timed one */
     bool lacks_own_pass; /* so its prompt goes through the shared one */
     bool is_writing;     /* its state lacks only the token just chosen */
     bool has_failed;
@@ -31,12 +33,13 @@ struct weir_batch {
     weir_job *jobs;
     /* Cancelled within a chunk, and kept for a retry. It is in no list. */
     weir_job *parked;
-    double parked_since;
-    bool is_busy;    /* in a step or a callback, so the list must stay as it is */
-    bool is_crowded; /* memory ran short, so no job starts until one ends */
+    double parked_seconds; /* of other work since */
+    bool is_busy;          /* in a step or a callback, so the list must stay as it is */
+    bool is_crowded;       /* memory ran short, so no job starts until one ends */
     weir_batch_info totals;
 
     double owed_seconds; /* to the shared pass, by long prompts */
+    size_t first_rows;   /* most in a job's first chunk; 0 until one has been timed */
     bool oldest_reads_next;
     weir_job **members; /* [n_slots]: of the shared pass */
     pass_span *spans;   /* [n_slots] */

@@ -1,12 +1,20 @@
 /* Shares out the time. Replies and short prompts go through one pass together, so they share each
  * read of the weights. A long prompt has a pass of its own, and runs a layer at a turn. */
+#include <math.h>
+
 #include "base/clock.h"
 #include "engine/batch.h"
 
 enum {
     SHORT_PROMPT = 128,
-    CHUNK_IN_COMPANY = 4096, /* the others wait for each of its layers */
+    LEAST_ROWS = 512, /* fewer would not repay unpacking the weights */
+    UNTIMED_ROWS = 4096,
 };
+
+/* Others wait for each layer of a chunk, so it should be short. But each chunk is a sweep of the
+ * disk, which is free only while the cores take longer. */
+#define LAYER_SECONDS 0.6
+#define COMPUTE_OVER_DISK 1.5
 
 static size_t count_running(const weir_batch *batch)
 {
@@ -29,9 +37,15 @@ static pass_span span_of(weir_job *job, size_t n_rows)
                        .marks = writer->marks};
 }
 
-static weir_status reserve(const pass_span *span, weir_error *why)
+/* In company, pages leave room for the replies' text and grammars, which cannot wait for it. */
+static weir_status reserve(const weir_batch *batch, const pass_span *span, weir_error *why)
 {
-    STATUS_TRY(engine_check_exact(span->sequence->model, span->end, why));
+    weir_model *model = batch->model;
+    STATUS_TRY(engine_check_exact(model, span->end, why));
+    const size_t bytes[SIDE_COUNT] = {
+        state_bytes_to_reserve(span->sequence->state, SIDE_HOST, span->end)};
+    if ((batch->parked || count_running(batch) > 1) && !prefixes_make_room(model, bytes))
+        return status_no_memory(why, "the keys and values of the context");
     return engine_reserve(span->sequence, span->end, why);
 }
 
@@ -179,7 +193,7 @@ static void run_shared(weir_batch *batch, size_t n_listed)
             continue;
         weir_error why;
         batch->spans[count] = span_of(job, own);
-        const weir_status status = reserve(&batch->spans[count], &why);
+        const weir_status status = reserve(batch, &batch->spans[count], &why);
         if (status != WEIR_OK) {
             fail(job, status, &why);
             return;
@@ -247,20 +261,55 @@ static bool open_own_pass(weir_job *job, size_t n_rows)
     size_t bytes[SIDE_COUNT] = {0};
     for (model_side side = 0; side < SIDE_COUNT && model->sides[side]; side++)
         bytes[side] = pass_bytes(decoder, side, n_rows, decoder->plan.chunk);
-    prefixes_make_room(model, bytes);
     job->chunk.capacity = n_rows;
-    return pass_open(&job->chunk.pass, decoder, n_rows, NULL) == WEIR_OK;
+    return prefixes_make_room(model, bytes) &&
+           pass_open(&job->chunk.pass, decoder, n_rows, NULL) == WEIR_OK;
+}
+
+/* The chunks are made equal, and may be a quarter larger than is best, to spare a small last one.
+ */
+static size_t limit_rows(const weir_job *job)
+{
+    const size_t best = job->most_rows           ? job->most_rows
+                        : job->batch->first_rows ? job->batch->first_rows
+                                                 : UNTIMED_ROWS;
+    const size_t n_unread = job_count_unread(job);
+    return size_divide_up(n_unread, size_divide_up(n_unread, best + best / 4));
+}
+
+/* Attention makes later rows dearer, so only an early chunk says what a new prompt will cost. */
+static void learn_pace(weir_job *job)
+{
+    const paused_chunk *chunk = &job->chunk;
+    const size_t n_rows = chunk->span.end - chunk->span.start;
+    const double n_layers = (double)job->batch->model->decoder->spec.n_layers;
+    const double wanted = fmax(LAYER_SECONDS * n_layers, COMPUTE_OVER_DISK * chunk->disk_seconds);
+    const double rows = (double)n_rows * wanted / fmax(chunk->compute_seconds, 1e-6);
+    job->most_rows = (size_t)fmin(fmax(rows, LEAST_ROWS), SPEC_MAX_TOKENS);
+    if (chunk->span.start < UNTIMED_ROWS && n_rows >= LEAST_ROWS / 2)
+        job->batch->first_rows = job->most_rows;
+}
+
+static weir_status run_timed_layer(paused_chunk *chunk, const weir_model *model, weir_error *why)
+{
+    weir_model_info before = WEIR_MODEL_INFO_INIT, after = WEIR_MODEL_INFO_INIT;
+    weir_model_describe(model, &before);
+    const double start = clock_seconds();
+    STATUS_TRY(pass_run_layer(chunk->pass, why));
+    const double seconds = clock_seconds() - start;
+    weir_model_describe(model, &after);
+    chunk->compute_seconds += seconds - (after.disk_wait_seconds - before.disk_wait_seconds);
+    chunk->disk_seconds += after.disk_seconds - before.disk_seconds;
+    return WEIR_OK;
 }
 
 static void begin_chunk(weir_job *job)
 {
     paused_chunk *chunk = &job->chunk;
-    const size_t planned = job->batch->model->decoder->plan.chunk, n_unread = job_count_unread(job);
-    const size_t most =
-        count_running(job->batch) > 1 ? size_max(planned, CHUNK_IN_COMPANY) : SIZE_MAX;
+    const size_t planned = job->batch->model->decoder->plan.chunk;
     if (chunk->capacity > planned) /* its room is measured afresh for each chunk */
         job_close_pass(job);
-    const size_t n_rows = engine_choose_rows(job->writer.sequence, size_min(n_unread, most));
+    const size_t n_rows = engine_choose_rows(job->writer.sequence, limit_rows(job));
     if (chunk->capacity < n_rows)
         job_close_pass(job);
     if (!chunk->pass && !open_own_pass(job, n_rows)) {
@@ -270,7 +319,8 @@ static void begin_chunk(weir_job *job)
     weir_error why;
     chunk->span = span_of(job, n_rows);
     chunk->n_counted = 0;
-    weir_status status = reserve(&chunk->span, &why);
+    chunk->compute_seconds = chunk->disk_seconds = 0;
+    weir_status status = reserve(job->batch, &chunk->span, &why);
     if (status == WEIR_OK)
         status =
             spans_begin(chunk->pass, &chunk->span, 1, (pass_watcher){chunk_goes_on, job}, &why);
@@ -290,7 +340,7 @@ static void read_layer(weir_job *job)
     weir_error why;
     weir_status status = WEIR_OK;
     if (pass_layers_done(chunk->pass) < n_layers)
-        status = pass_run_layer(chunk->pass, &why);
+        status = run_timed_layer(chunk, job->batch->model, &why);
     if (status != WEIR_OK) {
         spans_drop(chunk->pass, &chunk->span, 1);
         chunk->is_under_way = false;
@@ -301,6 +351,7 @@ static void read_layer(weir_job *job)
     if (pass_layers_done(chunk->pass) < n_layers || !job->on_end)
         return;
     chunk->is_under_way = false;
+    learn_pace(job);
     if ((status = spans_finish(chunk->pass, &chunk->span, 1, &why)) == WEIR_OK)
         after_commit(job);
     else

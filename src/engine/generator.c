@@ -62,7 +62,14 @@ static weir_status open_mask(generator *g, weir_error *why)
     return g->allowed ? WEIR_OK : status_no_memory(why, "a constrained reply");
 }
 
-static weir_status open_text(generator *g, const int32_t *prompt, weir_error *why)
+/* With no reader, reasoning is whatever lies between the two tokens. */
+static bool thinks_after(const generator *g, int32_t token)
+{
+    return token == g->think_open ||
+           (g->is_thinking && token != g->think_close && !is_end(g, token));
+}
+
+static void open_text(generator *g, const int32_t *prompt)
 {
     const text_tokenizer *vocabulary = vocabulary_of(g);
     g->stream = (text_stream){.held.budget = &g->model->budget,
@@ -75,12 +82,33 @@ static weir_status open_text(generator *g, const int32_t *prompt, weir_error *wh
     /* After a control token a new text starts; after text, the space belongs between words. */
     g->strip_space = tokenizer_strips_first_space(vocabulary) &&
                      tokenizer_is_special(vocabulary, prompt[g->n_prompt - 1]);
-    STATUS_TRY(
-        reply_open(&g->reader, g->model->text->language, &g->settings, prompt, g->n_prompt, why));
-    const weir_status status =
-        g->settings.schema || g->settings.tools ? open_mask(g, why) : WEIR_OK;
-    if (status != WEIR_OK)
-        reply_close(g->reader);
+    for (size_t i = 0; i < g->n_prompt; i++)
+        g->is_thinking = thinks_after(g, prompt[i]);
+}
+
+void generator_drop_reader(generator *g)
+{
+    reply_close(g->reader);
+    mem_free(g->allowed);
+    g->reader = NULL;
+    g->allowed = NULL;
+    g->n_ends = 0;
+}
+
+weir_status generator_need_reader(generator *g, const int32_t *prompt, weir_error *why)
+{
+    const bool constrains = g->settings.schema || g->settings.tools;
+    if (g->reader || (!constrains && !g->settings.on_part))
+        return WEIR_OK;
+    weir_status status;
+    do {
+        status = reply_open(&g->reader, g->model->text->language, &g->settings, prompt, g->n_prompt,
+                            why);
+        if (status == WEIR_OK && constrains && (status = open_mask(g, why)) != WEIR_OK)
+            generator_drop_reader(g);
+    } while (status == WEIR_NO_MEMORY && prefixes_give_way(g->model));
+    if (status == WEIR_OK)
+        g->is_thinking = reply_observe(g->reader).in_reasoning;
     return status;
 }
 
@@ -101,11 +129,9 @@ weir_status generator_open(generator *g, weir_model *model, const int32_t *promp
         return status_fail(why, WEIR_BAD_ARGUMENT, "the prompt is empty; give some text");
     STATUS_TRY(engine_check_tokens(model, prompt, n_prompt, n_prompt, why));
     STATUS_TRY(check_settings(g, why));
-    weir_status status = WEIR_OK;
-    while (model->text && (status = open_text(g, prompt, why)) == WEIR_NO_MEMORY &&
-           prefixes_give_way(model))
-        continue;
-    return status;
+    if (model->text)
+        open_text(g, prompt);
+    return generator_need_reader(g, prompt, why);
 }
 
 size_t generator_logits_from(const generator *g)
@@ -165,7 +191,7 @@ static int32_t draw(generator *g, const float *logits)
     request.settings = &again;
     request.allowed = g->allowed;
     token = sampler_pick(&g->model->sampler, &request, logits);
-    if (token >= 0 && !g->allowed[token])
+    if (token >= 0 && !g->allowed[token]) /* lack of memory, the other cause, is reported first */
         g->failure = WEIR_UNSUPPORTED;
     return token;
 }
@@ -173,8 +199,9 @@ static int32_t draw(generator *g, const float *logits)
 static int32_t choose(generator *g, const float *logits)
 {
     const int32_t budget = g->settings.think_budget;
-    const int32_t closer =
-        g->reader && budget >= 0 && g->n_thought >= budget ? reply_reasoning_closer(g->reader) : -1;
+    if (!g->is_thinking || budget < 0 || g->n_thought < budget)
+        return draw(g, logits);
+    const int32_t closer = g->reader ? reply_reasoning_closer(g->reader) : g->think_close;
     return closer >= 0 && (size_t)closer < g->model->sampler.vocabulary ? closer : draw(g, logits);
 }
 
@@ -226,18 +253,22 @@ static void show_token(generator *g, int32_t token)
 
 static reply_progress observe(const generator *g)
 {
-    if (g->settings.on_part)
-        return reply_observe(g->reader);
-    return (reply_progress){.cancelled = g->stream.cancelled, .stop = g->stream.stopped};
+    reply_progress progress = g->reader ? reply_observe(g->reader) : (reply_progress){0};
+    if (!g->settings.on_part) {
+        progress.cancelled = g->stream.cancelled;
+        progress.stop = g->stream.stopped;
+    }
+    return progress;
 }
 
 static void give_out(generator *g, int32_t token)
 {
-    const bool was_thinking = reply_observe(g->reader).in_reasoning;
-    reply_push(g->reader, token);
-    const bool is_thinking = reply_observe(g->reader).in_reasoning;
-    g->n_thought = is_thinking ? g->n_thought + was_thinking : 0;
-    g->reply.reasoning_tokens += was_thinking || is_thinking;
+    const bool was_thinking = g->is_thinking;
+    if (g->reader)
+        reply_push(g->reader, token);
+    g->is_thinking = g->reader ? reply_observe(g->reader).in_reasoning : thinks_after(g, token);
+    g->n_thought = g->is_thinking && token != g->think_open ? g->n_thought + was_thinking : 0;
+    g->reply.reasoning_tokens += was_thinking || g->is_thinking;
     if (!g->settings.on_part)
         show_token(g, token);
 }
@@ -261,10 +292,10 @@ static void add_sampled(generator *g)
         g->has_ended = true;
         return;
     }
-    if (g->reader)
+    if (g->model->text)
         give_out(g, g->sampled);
     const reply_progress progress = observe(g);
-    g->has_ended = progress.stop || progress.cancelled || tokens_left(g) == 0;
+    g->has_ended = progress.stop || progress.cancelled || progress.failed || tokens_left(g) == 0;
 }
 
 void generator_take(generator *g)
@@ -391,8 +422,7 @@ weir_status generator_close(generator *g, weir_status status, weir_error *why)
         g->reply.finish = WEIR_FINISH_STOP;
     else if (progress.cancelled || status == WEIR_CANCELLED)
         g->reply.finish = WEIR_FINISH_CANCELLED;
-    reply_close(g->reader);
-    mem_free(g->allowed);
+    generator_drop_reader(g);
     return status == WEIR_CANCELLED ? WEIR_OK : status == WEIR_OK ? judge_end(g, why) : status;
 }
 

@@ -20,9 +20,10 @@ typedef struct {
     weir_status failure; /* of sampling */
     weir_reply reply;
 
-    reply_reader *reader; /* NULL for a model with no vocabulary */
-    int32_t n_thought;    /* tokens in the open reasoning */
-    bool *allowed;        /* [vocabulary]; NULL unless the reply is constrained */
+    reply_reader *reader; /* NULL unless the reply is parsed or constrained */
+    bool is_thinking;
+    int32_t n_thought; /* tokens in the open reasoning */
+    bool *allowed;     /* [vocabulary]; NULL unless the reply is constrained */
     int32_t ends[GENERATOR_MAX_ENDS];
     size_t n_ends;
 
@@ -38,6 +39,10 @@ typedef struct {
 /* Checks the request. After a failure there is nothing to close. */
 weir_status generator_open(generator *g, weir_model *model, const int32_t *prompt, size_t n_prompt,
                            const weir_generation *generation, weir_error *why);
+
+/* Before the reply begins: frees what reads and constrains it, and makes that again if need be. */
+void generator_drop_reader(generator *g);
+weir_status generator_need_reader(generator *g, const int32_t *prompt, weir_error *why);
 
 /* Gives `sequence` the n_tokens so far, and as much of their state as can be found. */
 void generator_adopt(generator *g, weir_sequence *sequence, const int32_t *tokens);

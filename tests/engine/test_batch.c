@@ -328,7 +328,7 @@ TEST(jobs_that_do_not_fit_together_take_turns)
         request *requests[4];
         for (size_t j = 0; j < COUNT_OF(requests); j++)
             add(r.batch, requests[j] = new_request(j == 2 ? 250 : 100, j + 1, j == 2 ? 5 : 160));
-        r.model->budget.limit = r.model->budget.used +
+        r.model->budget.limit = r.model->budget.used + engine_text_bytes(decoder->plan.context) +
                                 state_bytes(decoder, SIDE_HOST, 260, decoder->plan.chunk) * 3 / 2;
         const weir_batch_info info = run_dry(r);
         REQUIRE(info.preemptions > 0 || state_forgets(decoder));
@@ -336,6 +336,28 @@ TEST(jobs_that_do_not_fit_together_take_turns)
         for (size_t j = 0; j < COUNT_OF(requests); j++)
             require_as_alone(families[i], requests[j]);
     }
+}
+
+TEST(a_queue_that_fills_the_memory_gives_way_to_the_running_job)
+{
+    enum { MOST_QUEUED = 1000 };
+    const rig r = open_rig(MODEL("llama"), usual_options(), (engine_seams){0}, 1);
+    const model_decoder *decoder = r.model->decoder;
+    request *first = new_request(9, 1, 200), *queued = new_request(LONGEST, 2, 0);
+    add(r.batch, first);
+    r.model->budget.limit =
+        r.model->budget.used + 2 * state_bytes(decoder, SIDE_HOST, LONGEST, decoder->plan.chunk);
+    weir_batch_step(r.batch);
+    size_t n_queued = 0;
+    while (weir_batch_add(r.batch, queued->prompt, queued->n_prompt, &queued->settings, keep_end,
+                          NULL, NULL) == WEIR_OK)
+        REQUIRE(++n_queued < MOST_QUEUED);
+    while (first->n_ends == 0)
+        weir_batch_step(r.batch);
+    assert_in_range(queued->n_ends, 1, n_queued - 1);
+    close_rig(r);
+    free_request(queued);
+    require_as_alone(MODEL("llama"), first);
 }
 
 /* Whichever allocation fails, each job ends once, with its own reply or for lack of memory. */
@@ -412,6 +434,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_retry_resumes_a_cancelled_pass),
         cmocka_unit_test(a_reply_that_is_cancelled_within_a_pass_leaves_the_others_alone),
         cmocka_unit_test(jobs_that_do_not_fit_together_take_turns),
+        cmocka_unit_test(a_queue_that_fills_the_memory_gives_way_to_the_running_job),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(scores_are_the_log_softmax_and_a_bias_does_not_enter_them),
     };

@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from model_files import MODELS, SMOL, copy_model, edit_json
+from server import scripted
 from tokenizers import AddedToken, Tokenizer
 
 MODEL = MODELS / "qwen3"
@@ -134,6 +135,12 @@ def test_a_spent_thinking_budget_closes_the_reasoning(run, tmp_path):
     assert 300 not in free
     assert limited["ids"][:4] == [*free[:3], 300]
     assert "</think>" in limited["text"]
+
+
+def test_the_budget_holds_for_reasoning_that_opens_within_the_reply(weir_json, tmp_path):
+    scripted.write(tmp_path, late=["So", "<think>", "a,", "b,", "c,", "</think>", "done"])
+    reply = weir_json("run", tmp_path, "[late]", "--think-budget", 1, "--temperature", 0)
+    assert reply["text"] == "So<think>a,</think>done"
 
 
 def test_a_model_without_a_tokenizer_runs_on_ids(weir, run, tmp_path):

@@ -12,6 +12,12 @@ CITY = {"type": "object", "properties": {"city": NAME}, "required": ["city"]}
 CITY["additionalProperties"] = False
 TOOLS = [{"type": "function", "function": {"name": "get_weather", "parameters": CITY}}]
 
+COSTLY = {"properties": {"a": {"type": "string", "pattern": "(a|b)*a(a|b){14}$"}}}
+
+
+def tool(name, parameters, **more):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
+
 
 @pytest.fixture(scope="module")
 def client(limited_server):
@@ -204,6 +210,10 @@ REFUSED = {
     "web_search_options is not supported": {"web_search_options": {}},
     "guided_regex is not supported": {"guided_regex": "a+"},
     "typical_p is not supported": {"typical_p": 0.5},
+    "uniqueItems": {
+        "tools": [tool("f", {"properties": {"a": {"uniqueItems": True}}}, strict=True)]
+    },
+    "too long to compile": {"tools": [tool(f"t{i}", COSTLY) for i in range(50)]},
     "modalities": {"modalities": ["audio"]},
 }
 
@@ -215,6 +225,12 @@ def test_refusals_name_the_field_and_have_a_status_in_streams_too(limited_server
         assert response.status == 400
         assert message in response.json()["error"]["message"]
         assert response.json()["error"]["type"] == "invalid_request_error"
+
+
+@pytest.mark.parametrize("kind, thinks", [("enabled", True), ("disabled", False)])
+def test_thinking_is_switched_as_in_glms_api(limited_server, kind, thinks):
+    response = limited_server.post(CHAT, asking("Hi", thinking={"type": kind}))
+    assert bool(response.json()["choices"][0]["message"].get("reasoning_content")) == thinks
 
 
 def test_what_changes_nothing_is_ignored(limited_server):

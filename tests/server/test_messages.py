@@ -297,6 +297,8 @@ REFUSED = [
     ({"output_config": {"task_budget": {"total": 9}}}, "output_config.task_budget is not"),
     ({"output_format": {"type": "json_schema", "schema": {"$dynamicRef": "#"}}}, "$dynamicRef"),
     ({"context_management": {"edits": [{"type": "compact_20260112"}]}}, "edits[0] is not"),
+    ({"tools": [{"name": "s", "strict": True, "input_schema": {"$dynamicRef": "#"}}]}, "tools[0]"),
+    ({"min_tokens": 9}, "min_tokens is not supported"),
     ({"mcp_servers": [{"name": "s"}]}, "mcp_servers is not supported"),
 ]
 

@@ -219,6 +219,10 @@ REFUSED = [
     ({"reasoning": {"effort": "utmost"}}, "reasoning.effort must be"),
     ({"text": {"verbosity": "low"}}, "text.verbosity 'low' is not supported"),
     ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema is required"),
+    ({"tools": [{**CLOCK, "strict": True, "parameters": {"not": {"type": "null"}}}]}, "tools[0]"),
+    ({"guided_regex": "a+"}, "guided_regex is not supported"),
+    ({"n": 2}, "n is not supported"),
+    ({"response_format": {"type": "json_object"}}, "response_format is not supported"),
     ({"top_logprobs": 21}, "top_logprobs must be a whole number from 0 to 20"),
 ]
 

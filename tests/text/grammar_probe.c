@@ -65,8 +65,9 @@ static weir_status compile(probe *p, json_object *command, bool is_tool, weir_er
     p->compiled = NULL;
     weir_status status = json_parse(source.bytes, source.length, "schema", &schema, why);
     if (status == WEIR_OK)
-        status = (is_tool ? grammar_compile_tool : grammar_compile)(&p->compiled, &p->budget,
-                                                                    schema, why);
+        status = is_tool ? grammar_compile_tool(&p->compiled, &p->budget, schema, false,
+                                                &(int64_t){0}, why)
+                         : grammar_compile(&p->compiled, &p->budget, schema, why);
     json_object_put(schema);
     free(source.bytes);
     return status;

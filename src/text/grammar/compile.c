@@ -5,6 +5,7 @@
 #include "text/grammar/compiler.h"
 
 enum { N_BUCKETS = 1024, MAX_EFFORT = 10000000, MAX_PATTERN_EFFORT = 4000000 };
+enum { MAX_TOOLS_EFFORT = MAX_EFFORT + MAX_PATTERN_EFFORT };
 
 struct grammar {
     grammar_arena arena;
@@ -184,7 +185,7 @@ static const grammar_rule *compile_root(compiler *c)
         compile_refuse(c, WEIR_BAD_ARGUMENT, NULL, NULL, "is null; write an object or a boolean");
     compile_require(c, &wanted, NULL, NULL, c->root);
     const grammar_rule *root =
-        compile_rule_now(c, &wanted, c->lenient ? GRAMMAR_OBJECT : COMPILE_ANY_TYPE);
+        compile_rule_now(c, &wanted, c->is_tool ? GRAMMAR_OBJECT : COMPILE_ANY_TYPE);
     fill_rules(c);
     if (c->has_reference && c->with_own_id)
         compile_refuse(c, WEIR_UNSUPPORTED, c->with_own_id, "$id",
@@ -204,8 +205,9 @@ static const grammar_rule *try_root(compiler *c)
     return compile_root(c);
 }
 
+/* `spent` is NULL unless it is a tool's. */
 static weir_status compile(grammar **out, mem_budget *budget, json_object *schema, bool lenient,
-                           weir_error *why)
+                           int64_t *spent, weir_error *why)
 {
     grammar *compiled = mem_alloc(budget, 1, sizeof *compiled);
     if (!compiled)
@@ -214,6 +216,7 @@ static weir_status compile(grammar **out, mem_budget *budget, json_object *schem
         .kept = &compiled->arena,
         .root = schema,
         .lenient = lenient,
+        .is_tool = spent,
         .status = WEIR_NO_MEMORY, /* an arena jumps without setting it */
         .why = why,
         .effort = MAX_EFFORT,
@@ -222,6 +225,8 @@ static weir_status compile(grammar **out, mem_budget *budget, json_object *schem
     compiled->arena = c.scratch = c.pattern_scratch =
         (grammar_arena){.budget = budget, .no_memory = &c.stop};
     compiled->root = try_root(&c);
+    if (spent)
+        *spent += MAX_EFFORT - c.effort + MAX_PATTERN_EFFORT - c.pattern_effort;
     compiled->arena.no_memory = NULL;
     grammar_arena_free(&c.scratch);
     grammar_arena_free(&c.pattern_scratch);
@@ -235,15 +240,21 @@ static weir_status compile(grammar **out, mem_budget *budget, json_object *schem
 
 weir_status grammar_compile(grammar **out, mem_budget *budget, json_object *schema, weir_error *why)
 {
-    return compile(out, budget, schema, false, why);
+    return compile(out, budget, schema, false, NULL, why);
 }
 
 weir_status grammar_compile_tool(grammar **out, mem_budget *budget, json_object *schema,
-                                 weir_error *why)
+                                 bool strict, int64_t *spent, weir_error *why)
 {
-    const weir_status status = compile(out, budget, schema, true, why);
-    return status == WEIR_OK || status == WEIR_NO_MEMORY ? status
-                                                         : compile(out, budget, NULL, true, why);
+    if (*spent > MAX_TOOLS_EFFORT)
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "the tools so far take too long to compile; give fewer, or simpler "
+                           "patterns");
+    const bool lenient = !strict || !schema;
+    const weir_status status = compile(out, budget, schema, lenient, spent, why);
+    return status == WEIR_OK || status == WEIR_NO_MEMORY || !lenient
+               ? status
+               : compile(out, budget, NULL, true, spent, why);
 }
 
 void grammar_free(grammar *compiled)

@@ -34,7 +34,7 @@ typedef struct {
 typedef struct {
     grammar_arena *kept, scratch, pattern_scratch;
     json_object *root;
-    bool lenient;
+    bool lenient, is_tool;
     jmp_buf stop;
     weir_status status;
     weir_error *why;

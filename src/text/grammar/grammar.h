@@ -14,10 +14,11 @@ typedef struct grammar_rule grammar_rule;
 weir_status grammar_compile(grammar **out, mem_budget *budget, json_object *schema,
                             weir_error *why);
 
-/* For a tool's arguments, which are an object. What cannot be enforced is left free, so this fails
- * only for lack of memory. A NULL schema allows any object. */
+/* For a tool's arguments, which are an object. A NULL schema allows any. Unless `strict`, what
+ * cannot be enforced is left free. *spent adds up the steps of a request's tools, which are
+ * refused past a limit. */
 weir_status grammar_compile_tool(grammar **out, mem_budget *budget, json_object *schema,
-                                 weir_error *why);
+                                 bool strict, int64_t *spent, weir_error *why);
 
 void grammar_free(grammar *compiled);
 

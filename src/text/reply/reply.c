@@ -311,6 +311,7 @@ void reply_push(reply_reader *reader, int32_t token)
 reply_progress reply_observe(const reply_reader *reader)
 {
     return (reply_progress){.in_reasoning = reader->state.phase == TURN_REASONING,
+                            .failed = reader->output.failed || reader->matcher.failed,
                             .cancelled = reader->output.cancelled,
                             .stop = reader->output.stream.stopped};
 }
@@ -318,5 +319,5 @@ reply_progress reply_observe(const reply_reader *reader)
 bool reply_finish(reply_reader *reader)
 {
     turn_finish(&reader->taking, &reader->state);
-    return !reader->output.failed && !reader->matcher.failed;
+    return !reply_observe(reader).failed;
 }

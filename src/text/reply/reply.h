@@ -42,6 +42,7 @@ void reply_push(reply_reader *reader, int32_t token);
 
 typedef struct {
     bool in_reasoning;
+    bool failed;      /* memory ran out */
     bool cancelled;   /* by the sink */
     const char *stop; /* the stop string that was met, or NULL */
 } reply_progress;

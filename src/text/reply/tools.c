@@ -13,7 +13,7 @@ static bool is_name(const char *name, size_t length)
 }
 
 static weir_status add_tool(reply_tools *tools, mem_budget *budget, const json_object *entry,
-                            const char *only, weir_error *why)
+                            const char *only, int64_t *spent, weir_error *why)
 {
     const json_object *nested = json_member_of_type(entry, "function", json_type_object);
     const json_object *function = nested ? nested : entry;
@@ -35,7 +35,8 @@ static weir_status add_tool(reply_tools *tools, mem_budget *budget, const json_o
         return WEIR_OK;
     reply_tool *tool = &tools->items[tools->count++];
     tool->name = mem_copy_text(budget, name, length);
-    return tool->name ? grammar_compile_tool(&tool->arguments, budget, schema, why)
+    return tool->name ? grammar_compile_tool(&tool->arguments, budget, schema,
+                                             json_flag(function, "strict", false), spent, why)
                       : status_no_memory(why, "the tools");
 }
 
@@ -56,9 +57,10 @@ static weir_status add_tools(reply_tools *tools, mem_budget *budget, const json_
     tools->items = mem_alloc(budget, count, sizeof *tools->items);
     if (!tools->items)
         return status_no_memory(why, "the tools");
+    int64_t spent = 0;
     for (size_t i = 0; i < count; i++) {
         const weir_status status =
-            add_tool(tools, budget, json_object_array_get_idx(list, i), only, why);
+            add_tool(tools, budget, json_object_array_get_idx(list, i), only, &spent, why);
         if (status != WEIR_OK) {
             status_prefix(why, "tools[%zu]", i);
             return status;
