@@ -465,8 +465,8 @@ WEIR_API void weir_batch_close(weir_batch *batch);
 typedef void (*weir_job_end)(void *context, weir_status status, const weir_reply *reply,
                              const weir_error *error);
 
-/* Checks the request and queues it. The prompt and `generation` are copied, but what that points
- * to must outlast the job. Not to be called from a callback. */
+/* Checks the request and queues it. `generation` is copied, but the prompt and what the settings
+ * point to must outlast the job. Not to be called from a callback. */
 WEIR_API weir_status weir_batch_add(weir_batch *batch, const int32_t *prompt, size_t n_prompt,
                                     const weir_generation *generation, weir_job_end on_end,
                                     weir_job **out, weir_error *error);

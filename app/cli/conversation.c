@@ -58,6 +58,7 @@ typedef struct {
     loaded_model *loaded;
     strbuf *text;
     bool prints;
+    bool has_open_line; /* of reasoning */
 } text_target;
 
 static bool take_text(void *context, const char *text, size_t length)
@@ -71,7 +72,10 @@ static bool take_text(void *context, const char *text, size_t length)
 /* With a schema, standard output holds the JSON alone. */
 static bool take_part(void *context, weir_part part, const char *text, size_t length)
 {
-    const text_target *target = context;
+    text_target *target = context;
+    if (part == WEIR_PART_TEXT && target->has_open_line)
+        fputc('\n', stderr);
+    target->has_open_line = part != WEIR_PART_TEXT;
     if (part == WEIR_PART_TEXT)
         return take_text(context, text, length);
     progress_clear(&target->loaded->bar);
@@ -82,7 +86,7 @@ static bool take_part(void *context, weir_part part, const char *text, size_t le
 weir_status conversation_reply(const cli_args *args, loaded_model *loaded, const int32_t *prompt,
                                size_t n_prompt, written_reply *out, weir_error *why)
 {
-    text_target target = {loaded, &out->text, !args->json};
+    text_target target = {loaded, &out->text, !args->json, false};
     weir_generation generation = args->generation;
     generation.on_text = take_text;
     generation.on_part = generation.schema ? take_part : NULL;

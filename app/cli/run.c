@@ -2,6 +2,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/size.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
 #include "cli/input.h"
@@ -96,14 +97,30 @@ static weir_status answer(const cli_args *args, loaded_model *loaded, const int3
     return status;
 }
 
-/* Its syntax is checked here, so that a slip is reported before the model loads. */
+/* Unknown keywords are ignored, so an example or a wrapped schema would hold a reply to nothing. */
+static bool says_something(const json_object *schema)
+{
+    static const char *const keywords[] = {"type",  "properties", "items", "enum", "const",
+                                           "anyOf", "oneOf",      "allOf", "$ref"};
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        if (json_object_object_get_ex(schema, keywords[i], NULL))
+            return true;
+    return !json_object_is_type(schema, json_type_object) || json_object_object_length(schema) == 0;
+}
+
+/* A slip is reported before the model loads. */
 static weir_status read_schema(const char *path, strbuf *schema, weir_error *why)
 {
     json_object *parsed;
     STATUS_TRY(input_read_text(path, schema, why));
     STATUS_TRY(json_parse(schema->bytes, schema->length, input_name(path), &parsed, why));
+    const bool is_schema = says_something(parsed);
     json_object_put(parsed);
-    return WEIR_OK;
+    return is_schema ? WEIR_OK
+                     : status_fail(why, WEIR_BAD_ARGUMENT,
+                                   "%s: has no \"type\" at its top; give the JSON Schema itself, "
+                                   "not an example or an object around it",
+                                   input_name(path));
 }
 
 static int run(const cli_args *given)

@@ -1,6 +1,8 @@
 /* Anthropic's /v1/messages and /v1/messages/count_tokens: the replies. */
 #include "server/anthropic.h"
 
+#include <string.h>
+
 #include <stdio.h>
 
 #include "server/wire.h"
@@ -214,8 +216,13 @@ static json_object *error_body(const api_error *error)
         [API_UNAVAILABLE] = "overloaded_error",
     };
     json_object *body = typed("error");
-    wire_put_text(wire_put(body, "error", typed(types[error->kind])), "message",
-                  error->why.message);
+    json_object *inner = wire_put(body, "error", typed(types[error->kind]));
+    wire_put_text(inner, "message", error->why.message);
+    /* The SDK's tool runner asks for a thread, and on this code goes on without one. */
+    static const char no_thread[] = "thread is not supported";
+    if (strncmp(error->why.message, no_thread, strlen(no_thread)) == 0)
+        wire_put_text(wire_put(inner, "details", json_object_new_object()), "error_code",
+                      "thread_unsupported_request");
     return body;
 }
 

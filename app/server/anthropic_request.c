@@ -13,6 +13,7 @@ static weir_status refuse_hosted_features(const json_object *body, weir_error *w
     STATUS_TRY(field_refuse(body, "compaction", send_all, why));
     STATUS_TRY(field_refuse(body, "thread", send_all, why));
     STATUS_TRY(field_refuse(body, "resumption", send_all, why));
+    STATUS_TRY(field_refuse(body, "response_format", "use output_config.format", why));
     const json_object *edits = json_member(json_member(body, "context_management"), "edits");
     for (size_t i = 0; i < json_count(edits); i++) {
         const json_object *edit = json_object_array_get_idx(edits, i);

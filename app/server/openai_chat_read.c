@@ -105,8 +105,8 @@ static weir_status read_tools(api_request *request, weir_error *why)
     return WEIR_OK;
 }
 
-/* `reasoning` is OpenRouter's form, `thinking` GLM's and Kimi's, and `thinking_token_budget`
- * vLLM's. */
+/* `reasoning` is OpenRouter's form, `thinking` GLM's, `enable_thinking` Qwen's, and
+ * `thinking_token_budget` vLLM's. */
 static weir_status read_reasoning(api_request *request, weir_error *why)
 {
     int32_t *budget = &request->generation.think_budget;
@@ -114,6 +114,8 @@ static weir_status read_reasoning(api_request *request, weir_error *why)
     const char *effort =
         json_flag(json_member(request->body, "reasoning"), "enabled", true) ? NULL : "none";
     json_object *thinking = NULL;
+    if (json_member(request->body, "enable_thinking"))
+        effort = json_flag(request->body, "enable_thinking", true) ? "high" : "none";
     STATUS_TRY(field_of_type(request->body, "thinking", json_type_object, &thinking, why));
     if (thinking)
         effort = strcmp(json_text(thinking, "type", ""), "disabled") == 0 ? "none" : "high";

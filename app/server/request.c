@@ -104,6 +104,7 @@ static weir_status refuse_extensions(const json_object *body, weir_error *why)
         "logits_processors",
         "min_tokens",
         "mirostat",
+        "n_predict",
         "no_repeat_ngram_size",
         "prompt_logprobs",
         "stop_token_ids",
@@ -243,6 +244,15 @@ json_object *request_add_tool(api_request *request, const char *name, const char
     return tool;
 }
 
+static bool has_called(const json_object *chat)
+{
+    const json_object *messages = json_member(chat, "messages");
+    for (size_t i = 0; i < json_count(messages); i++)
+        if (json_count(json_member(json_object_array_get_idx(messages, i), "tool_calls")))
+            return true;
+    return false;
+}
+
 weir_status request_complete(api_request *request, weir_error *why)
 {
     weir_generation *g = &request->generation;
@@ -257,6 +267,11 @@ weir_status request_complete(api_request *request, weir_error *why)
                    ? WEIR_OK
                    : status_fail(why, WEIR_BAD_ARGUMENT,
                                  "tool_choice requires a call, but there are no tools");
+    /* A model that sees a tool tries to call it. After a call they stay, as the cached prefix. */
+    if (g->calls == WEIR_CALLS_NONE && !has_called(request->chat)) {
+        json_object_object_del(request->chat, "tools");
+        return WEIR_OK;
+    }
     g->tools = request->tools = copy_as_text(request->budget, tools);
     for (size_t i = json_count(tools); i-- > 0;)
         if (json_flag(json_object_array_get_idx(tools, i), "defer_loading", false))

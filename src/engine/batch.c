@@ -2,8 +2,6 @@
  * bits, so nothing here can change a reply. */
 #include "engine/batch.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 
 enum { MOST_SLOTS = 256, PARKED_SECONDS = 30 };
@@ -34,7 +32,7 @@ static void free_job(weir_job *job)
 {
     job_close_pass(job);
     weir_sequence_close(job->writer.sequence);
-    mem_free(job->tokens);
+    weir_sequence_close(job->stateless);
     mem_free(job);
 }
 
@@ -47,22 +45,6 @@ static bool drop_parked(weir_batch *batch)
     return true;
 }
 
-static void *allocate(weir_batch *batch, size_t count, size_t size)
-{
-    void *block;
-    while (!(block = mem_alloc(&batch->model->budget, count, size)) &&
-           (prefixes_give_way(batch->model) || drop_parked(batch)))
-        continue;
-    return block;
-}
-
-static bool keep_tokens(weir_job *job, const int32_t *tokens, size_t n_tokens)
-{
-    if ((job->tokens = allocate(job->batch, n_tokens, sizeof *tokens)))
-        memcpy(job->tokens, tokens, n_tokens * sizeof *tokens);
-    return job->tokens;
-}
-
 weir_status weir_batch_add(weir_batch *batch, const int32_t *prompt, size_t n_prompt,
                            const weir_generation *generation, weir_job_end on_end, weir_job **out,
                            weir_error *error)
@@ -70,7 +52,10 @@ weir_status weir_batch_add(weir_batch *batch, const int32_t *prompt, size_t n_pr
     if (!on_end || batch->is_busy)
         return status_fail(error, WEIR_BAD_ARGUMENT,
                            "a job needs an on_end, and cannot be added from a callback");
-    weir_job *job = allocate(batch, 1, sizeof *job);
+    weir_job *job;
+    while (!(job = mem_alloc(&batch->model->budget, 1, sizeof *job)) &&
+           (prefixes_give_way(batch->model) || drop_parked(batch)))
+        continue;
     if (!job)
         return status_no_memory(error, "a request");
     job->batch = batch;
@@ -78,13 +63,12 @@ weir_status weir_batch_add(weir_batch *batch, const int32_t *prompt, size_t n_pr
     do
         status = generator_open(&job->writer, batch->model, prompt, n_prompt, generation, error);
     while (status == WEIR_NO_MEMORY && drop_parked(batch));
-    if (status == WEIR_OK && !keep_tokens(job, prompt, n_prompt))
-        status = generator_close(&job->writer, status_no_memory(error, "a waiting request"), error);
     if (status != WEIR_OK) {
         free_job(job);
         return status;
     }
     job->on_end = on_end;
+    job->tokens = prompt;
     weir_job **last = &batch->jobs;
     size_t n_ahead = 0;
     for (; *last; n_ahead++)
@@ -171,17 +155,14 @@ void weir_batch_close(weir_batch *batch)
 static void preempt(weir_job *job)
 {
     weir_sequence *sequence = job->writer.sequence;
-    weir_error why;
     job_close_pass(job);
     prefixes_save(sequence, true);
-    state_rewind(sequence->state, 0);
+    state_close(sequence->state);
+    sequence->state = NULL;
     job->batch->is_crowded = true;
     job->batch->totals.preemptions++;
-    if (!keep_tokens(job, sequence->tokens, job->writer.n_tokens)) {
-        job_end(job, status_no_memory(&why, "a waiting request"), &why);
-        return;
-    }
-    weir_sequence_close(sequence);
+    job->stateless = sequence;
+    job->tokens = sequence->tokens;
     job->writer.sequence = NULL;
     job->is_writing = job->lacks_own_pass = false;
 }
@@ -268,7 +249,8 @@ static bool seat(weir_job *job, size_t n_running)
         drop_parked(batch);
     }
     batch->totals.cached_tokens += is_first ? writer->reply.cached_tokens : 0;
-    mem_free(job->tokens);
+    weir_sequence_close(job->stateless);
+    job->stateless = NULL;
     job->tokens = NULL;
     return true;
 }

@@ -17,8 +17,9 @@ struct weir_job {
     weir_job *next;
     weir_batch *batch;
     generator writer;
-    weir_job_end on_end; /* NULL once it has been called */
-    int32_t *tokens;     /* while it waits, and has no sequence */
+    weir_job_end on_end;      /* NULL once it has been called */
+    const int32_t *tokens;    /* while it waits: the prompt, or those in `stateless` */
+    weir_sequence *stateless; /* once it has been preempted */
     paused_chunk chunk;
     size_t most_rows;    /* in its next chunk; 0 until it has timed one */
     bool lacks_own_pass; /* so its prompt goes through the shared one */
@@ -40,9 +41,9 @@ struct weir_batch {
 
     double owed_seconds; /* to the shared pass, by long prompts */
     size_t first_rows;   /* most in a job's first chunk; 0 until one has been timed */
-    bool oldest_reads_next;
-    weir_job **members; /* [n_slots]: of the shared pass */
-    pass_span *spans;   /* [n_slots] */
+    double oldest_lead;  /* seconds that the oldest long prompt has had beyond the others */
+    weir_job **members;  /* [n_slots]: of the shared pass */
+    pass_span *spans;    /* [n_slots] */
 };
 
 static inline bool job_is_running(const weir_job *job)

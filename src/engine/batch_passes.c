@@ -358,16 +358,22 @@ static void read_layer(weir_job *job)
         job_end(job, status, &why);
 }
 
-/* The oldest and the one with least to read take turns, so neither kind is kept waiting. */
-static weir_job *choose_reader(const weir_batch *batch)
+/* The oldest and the one with least to read get equal time, so neither is kept waiting. Sets *share
+ * to how the chosen one's time counts toward oldest_lead. */
+static weir_job *choose_reader(weir_batch *batch, double *share)
 {
-    weir_job *chosen = NULL;
-    for (weir_job *job = batch->jobs; job; job = job->next)
-        if (job_is_running(job) && !shares_pass(job) &&
-            (!chosen ||
-             (!batch->oldest_reads_next && job_count_unread(job) < job_count_unread(chosen))))
-            chosen = job;
-    return chosen;
+    weir_job *oldest = NULL, *shortest = NULL;
+    for (weir_job *job = batch->jobs; job; job = job->next) {
+        if (!job_is_running(job) || shares_pass(job))
+            continue;
+        oldest = oldest ? oldest : job;
+        if (!shortest || job_count_unread(job) < job_count_unread(shortest))
+            shortest = job;
+    }
+    if (oldest == shortest)
+        batch->oldest_lead = 0;
+    *share = oldest == shortest ? 0 : batch->oldest_lead < 0 ? 1 : -1;
+    return batch->oldest_lead < 0 ? oldest : shortest;
 }
 
 /* Where both kinds of work wait, each gets half of the time. */
@@ -375,11 +381,12 @@ void batch_run_pass(weir_batch *batch)
 {
     const double start = clock_seconds();
     const size_t n_listed = list_members(batch);
-    weir_job *reader = choose_reader(batch);
+    double share;
+    weir_job *reader = choose_reader(batch, &share);
     if (reader && (n_listed == 0 || batch->owed_seconds <= 0)) {
         read_layer(reader);
-        batch->oldest_reads_next = !batch->oldest_reads_next;
         const double seconds = clock_seconds() - start;
+        batch->oldest_lead += share * seconds;
         batch->totals.read_seconds += seconds;
         batch->owed_seconds = (n_listed ? batch->owed_seconds : 0) + seconds;
     } else if (n_listed) {

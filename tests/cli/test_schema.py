@@ -56,6 +56,7 @@ def test_a_random_model_is_held_to_it_whatever_the_drafts(weir_json, tmp_path, s
     "text, complaint",
     [
         ("", "bad.json"),
+        (json.dumps({"name": "trip", "schema": TRIP}), "the JSON Schema itself"),
         ('{"type": ', "bad.json"),
         ('{"type": "array", "contains": {}}', "contains"),
     ],

@@ -5,6 +5,7 @@ import json
 import openai
 import pydantic
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from server.running import CHAT, asking
 
 NAME = {"type": "string", "maxLength": 20}
@@ -32,7 +33,7 @@ def ask(request, client):
     """Gives the same completion either way, as the SDK puts it together."""
 
     def streamed(**body):
-        state = openai.lib.streaming.chat.ChatCompletionStreamState()
+        state = ChatCompletionStreamState()
         usage = {"include_usage": True}
         for chunk in client.chat.completions.create(**body, stream=True, stream_options=usage):
             state.handle_chunk(type(chunk).model_validate(chunk.to_dict()))
@@ -88,6 +89,11 @@ def test_tool_choice_none_forbids_a_call(ask):
     assert not reply.message.tool_calls
 
 
+def test_tools_that_may_not_be_called_are_not_shown(ask):
+    barred = ask("Hi", tools=TOOLS, tool_choice="none")
+    assert barred.usage.prompt_tokens == ask("Hi").usage.prompt_tokens
+
+
 def test_structured_output(client):
     class Trip(pydantic.BaseModel):
         city: str = pydantic.Field(max_length=20)
@@ -141,7 +147,12 @@ def test_more_choices_than_slots(ask):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": False}}]
+    "settings",
+    [
+        {"reasoning_effort": "none"},
+        {"enable_thinking": False},
+        {"chat_template_kwargs": {"enable_thinking": False}},
+    ],
 )
 def test_reasoning_can_be_switched_off(ask, settings):
     message = ask("Hi", extra_body=settings).choices[0].message

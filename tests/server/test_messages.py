@@ -119,6 +119,21 @@ def test_tool_choice(ask):
     assert all(block.type == "text" for block in barred.content)
 
 
+def test_the_sdks_tool_runner_goes_on_without_a_thread(client):
+    asked = []
+
+    @anthropic.beta_tool
+    def get_weather(city: str) -> str:
+        """Says what the sky does."""
+        asked.append(city)
+        return "Sunny"
+
+    last = client.beta.messages.tool_runner(
+        model="any", max_tokens=60, tools=[get_weather], messages=[user("[weather]")]
+    ).until_done()
+    assert (asked, last.content[-1].text) == (["Paris"], "It is sunny in Paris.")
+
+
 def test_several_calls_or_one(ask):
     first, second, *_ = ask("[again]", tools=[WEATHER], max_tokens=17).content
     assert first.input == second.input == {"city": "Paris"} and first.id != second.id
