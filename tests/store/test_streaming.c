@@ -252,6 +252,17 @@ TEST(a_file_that_changes_fails_the_request_by_name)
     }
 }
 
+/* A pass that wants no logits looks up no expert of the last layer, so only the first counts. */
+static size_t count_warm(const weir_sequence *sequence)
+{
+    weir_expert_state states[2][8];
+    REQUIRE(weir_model_map(sequence->model, states[0], 16).layers == 2);
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(states[0]); i++)
+        count += states[0][i].place == WEIR_EXPERT_IN_MEMORY;
+    return count;
+}
+
 /* The hits of a first pass, once the model has been idle for long enough to warm its cache. */
 static uint64_t first_hits(const char *folder, bool warms)
 {
@@ -262,7 +273,7 @@ static uint64_t first_hits(const char *folder, bool warms)
     weir_sequence *sequence = open_sequence(folder, &options, NULL);
     if (!warms)
         usleep(200000);
-    REQUIRE_SOON(!warms || info_of(sequence).disk_bytes >= 4 * 12 * KIB); /* four experts */
+    REQUIRE_SOON(!warms || count_warm(sequence) >= 3);
     REQUIRE_OK(weir_evaluate(sequence, prompt, COUNT_OF(prompt), 0, NULL, NULL, &why), why);
     const uint64_t hits = info_of(sequence).expert_hits;
     require_plain_logits(sequence, MODEL("mixtral"));
