@@ -21,6 +21,13 @@ typedef struct {
     size_t slack_bytes;  /* that rounding a few allocations up may waste */
     size_t host_bytes;   /* that its driver may yet take, unseen by the budget */
     double memory_rate;  /* bytes a second, by its data sheet */
+
+    /* The rest is zero for a device that does all that the CPU does, with the CPU's bits. */
+    bool own_rounding; /* so no op may go to either side by the state of a cache */
+    bool lacks_latents, lacks_quantised_pages;
+    /* A resident matrix that check_matrix refuses is decoded once, at load, and held as BF16. */
+    bool widens_resident;
+    double link_rate; /* bytes a second that it expects to take from the host */
 } plugin_facts;
 
 typedef struct {
@@ -32,7 +39,7 @@ typedef struct {
 
 /* The one symbol that a plug-in exports, a plugin_entry. */
 #define PLUGIN_SYMBOL "weir_plugin"
-enum { PLUGIN_REVISION = 2 }; /* raise it when a struct of backend.h or format.h changes */
+enum { PLUGIN_REVISION = 3 }; /* raise it when a struct of backend.h or format.h changes */
 #define PLUGIN_FINGERPRINT                                                                         \
     ((uint64_t)PLUGIN_REVISION << 48 | (uint64_t)NUMERICS_VERSION << 32 | FORMAT_COUNT << 16 |     \
      sizeof(backend_ops))
