@@ -43,10 +43,12 @@ pkg_check_modules(PROGRAM_DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libedi
 pkg_check_modules(URING IMPORTED_TARGET liburing)
 
 include(cmake/kernels.cmake)
+include(cmake/plugin.cmake)
 include(cmake/cuda.cmake)
+include(cmake/tenstorrent.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/backend/(cpu/portable|cpu/vector|cuda)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/backend/(cpu/portable|cpu/vector|cuda|tenstorrent)/")
 add_library(weir_objects OBJECT ${library_sources})
 target_link_libraries(weir_objects PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
 if(URING_FOUND)

@@ -8,19 +8,7 @@ set(WEIR_CUDA_ARCHITECTURES all CACHE STRING
 set(cuda_folder ${PROJECT_SOURCE_DIR}/src/backend/cuda)
 file(GLOB cuda_host_sources CONFIGURE_DEPENDS ${cuda_folder}/*.c)
 file(GLOB cuda_kernel_sources CONFIGURE_DEPENDS ${cuda_folder}/kernels/*.cu)
-foreach(borrowed base/mem.c base/size.c base/status.c format/grids.c)
-  list(APPEND cuda_host_sources ${PROJECT_SOURCE_DIR}/src/${borrowed})
-endforeach()
-
-# add_plugin(NAME sources...) makes the target weir-NAME.
-function(add_plugin name)
-  set(exports ${PROJECT_SOURCE_DIR}/cmake/plugin.map)
-  add_library(weir-${name} MODULE ${cuda_host_sources} ${ARGN})
-  set_target_properties(weir-${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-                                                LINK_DEPENDS ${exports})
-  target_link_options(weir-${name} PRIVATE -Wl,--version-script=${exports} -Wl,--as-needed)
-  target_link_libraries(weir-${name} PRIVATE Threads::Threads m)
-endfunction()
+list(APPEND cuda_host_sources ${PROJECT_SOURCE_DIR}/src/format/grids.c)
 
 # Code for one architecture runs on the later ones of its generation. A card that is newer than
 # nvcc compiles the newest PTX. Gives nothing for "native" on a machine without a usable card.
@@ -85,7 +73,7 @@ enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
 
 file(GLOB nvidia_sources CONFIGURE_DEPENDS ${cuda_folder}/nvidia/*.c)
-add_plugin(cuda ${nvidia_sources} ${cuda_kernel_sources})
+add_plugin(cuda ${cuda_host_sources} ${nvidia_sources} ${cuda_kernel_sources})
 set_target_properties(weir-cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden
                                            CUDA_RUNTIME_LIBRARY None LINKER_LANGUAGE C)
 target_include_directories(weir-cuda PRIVATE ${cuda_folder}/nvidia)

@@ -11,6 +11,7 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${CMAKE_CURRENT_BINARY_DIR
 
 if(NOT CMAKE_CROSSCOMPILING) # it would need a C++ cross compiler
   add_subdirectory(backend/emulated_cuda)
+  add_subdirectory(backend/tensix)
 endif()
 
 # What scripts/test-device.sh runs on a card.

@@ -22,7 +22,7 @@ set_source_files_properties(${cuda_kernel_sources} PROPERTIES LANGUAGE CXX)
 target_include_directories(emulated_kernels PRIVATE .)
 target_compile_options(emulated_kernels PRIVATE -xc++ ${kernel_flags})
 
-add_plugin(emulated driver.cpp)
+add_plugin(emulated ${cuda_host_sources} driver.cpp)
 target_link_libraries(weir-emulated PRIVATE emulated_threads emulated_kernels)
 
 add_executable(sample_kernels sample_kernels.cpp)
