@@ -7,7 +7,8 @@
 
 #define MEMORY_RATE 512e9 /* a P150's, by its data sheet */
 #define LINK_RATE 4e9     /* a guess at the CPU's writes through PCIe; Metalium's DMA is not used */
-#define COMPILER_BYTES (64 * MIB) /* that Metalium may yet take of the host, to start the kernels */
+#define COMPILER_BYTES (64 * MIB) /* that Metalium may yet take of the host, to start the kernels  \
+                                   */
 enum { CARD_PATIENCE = 120, SIMULATOR_PATIENCE = 3600 }; /* seconds */
 
 /* Not before the first buffer, so that a plan compiles nothing. */
@@ -175,8 +176,9 @@ static weir_status open_device(backend **out, plugin_facts *facts, const plugin_
         mem_free(device);
         return status;
     }
-    const size_t ceiling =
-        options->memory_bytes ? size_min(options->memory_bytes, card.memory_bytes) : card.memory_bytes;
+    const size_t ceiling = options->memory_bytes
+                               ? size_min(options->memory_bytes, card.memory_bytes)
+                               : card.memory_bytes;
     device->base.ops = &ops;
     device->heap = heap_make(options->budget, (heap_extent){AT_HEAP, card.memory_bytes},
                              ceiling - size_min(ceiling, AT_HEAP));
@@ -197,5 +199,5 @@ static weir_status open_device(backend **out, plugin_facts *facts, const plugin_
     return WEIR_OK;
 }
 
-__attribute__((visibility("default"))) const plugin_entry weir_plugin = {PLUGIN_FINGERPRINT,
-                                                                         open_device};
+__attribute__((visibility("default")))
+const plugin_entry weir_plugin = {PLUGIN_FINGERPRINT, open_device};

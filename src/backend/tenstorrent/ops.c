@@ -5,7 +5,8 @@
 #include "base/size.h"
 
 #define SAME_LAYOUT(ours, theirs, last)                                                            \
-    _Static_assert(sizeof(ours) == sizeof(theirs) && offsetof(ours, last) == offsetof(theirs, last), \
+    _Static_assert(sizeof(ours) == sizeof(theirs) &&                                               \
+                       offsetof(ours, last) == offsetof(theirs, last),                             \
                    "the card reads what the host uploads")
 SAME_LAYOUT(card_row, backend_row, state_after);
 SAME_LAYOUT(card_ref, backend_ref, offset);
@@ -65,7 +66,8 @@ void tt_ffn(backend *self, const op_ffn *op)
               .matmul = {gates, in, tt_describe_matrix(&op->ffn.gate), n_rows, false, 1});
         QUEUE(self, COMMAND_MATMUL,
               .matmul = {values, in, tt_describe_matrix(&op->ffn.up), n_rows, false, 1});
-        QUEUE(self, COMMAND_GATE, .gate = {values, gates, 0, n_rows, width, width, .by_silu = true});
+        QUEUE(self, COMMAND_GATE,
+              .gate = {values, gates, 0, n_rows, width, width, .by_silu = true});
         QUEUE(self, COMMAND_MATMUL,
               .matmul = {out, values, tt_describe_matrix(&op->ffn.down), n_rows, op->accumulate,
                          op->scale});
@@ -75,8 +77,8 @@ void tt_ffn(backend *self, const op_ffn *op)
 static card_heads describe_heads(const backend_heads *heads, backend_ref rows, size_t n_rows,
                                  size_t first_page)
 {
-    return (card_heads){address_of(rows), n_rows,           first_page,
-                        heads->n_heads,   heads->n_kv_heads, heads->head_dim};
+    return (card_heads){address_of(rows),  n_rows,         first_page, heads->n_heads,
+                        heads->n_kv_heads, heads->head_dim};
 }
 
 void tt_store_keys(backend *self, const op_store_keys *op)
@@ -167,8 +169,9 @@ static void join_host_sums(backend *self, const op_add_sums *op)
         piece = size_min(bytes - done, ((tt_device *)self)->scratch_bytes);
         queue_drain(queue_of(self));
         queue_write(queue_of(self), scratch_of(self), host + done, piece);
-        QUEUE(self, COMMAND_JOIN_SUMS,
-              .join_sums = {address_of(op->sums) + done, scratch_of(self), piece / sizeof(int64_t)});
+        QUEUE(
+            self, COMMAND_JOIN_SUMS,
+            .join_sums = {address_of(op->sums) + done, scratch_of(self), piece / sizeof(int64_t)});
     }
     memset(host, 0, bytes);
 }

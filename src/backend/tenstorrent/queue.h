@@ -11,7 +11,7 @@ typedef struct {
     tt_card *card;
     double patience; /* seconds that one command may take */
     uint64_t n_queued, n_submitted, n_done;
-    card_status status; /* as last read */
+    card_status status;      /* as last read */
     uint32_t n_sums_checked; /* its count of the commands that can overflow, at the last report */
     weir_status failure;
     weir_error why;

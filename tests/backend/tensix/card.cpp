@@ -16,7 +16,8 @@ extern "C" {
 #include "base/status.h"
 }
 
-namespace {
+namespace
+{
 
 constexpr size_t MEMORY_BYTES = size_t{32} << 30, TILE_BYTES = 4 * CARD_TILE;
 constexpr uint32_t N_CORES = 3;

@@ -45,9 +45,9 @@ static void run_store_keys(const command_store_keys &op)
         const card_row row = element<card_row>(heads.rows, r);
         const bool is_key = head < heads.n_kv_heads;
         const card_address norm = is_key ? op.k_norm : op.q_norm;
-        const card_address offset =
-            nth(0, is_key ? r * heads.n_kv_heads + head : r * heads.n_heads + head - heads.n_kv_heads,
-                4 * dim);
+        const card_address offset = nth(
+            0, is_key ? r * heads.n_kv_heads + head : r * heads.n_heads + head - heads.n_kv_heads,
+            4 * dim);
         load_floats(values, (is_key ? op.k : op.q) + offset, 0, dim);
         if (norm)
             normalise(values, norm, dim, op.epsilon);

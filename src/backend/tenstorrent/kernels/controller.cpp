@@ -1,4 +1,5 @@
-/* The program of every core's controller. It starts once, and serves commands until told to stop. */
+/* The program of every core's controller. It starts once, and serves commands until told to stop.
+ */
 #include "backend/tenstorrent/kernels/attention.h"
 #include "backend/tenstorrent/kernels/deltanet.h"
 #include "backend/tenstorrent/kernels/experts.h"

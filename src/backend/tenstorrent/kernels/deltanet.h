@@ -51,7 +51,8 @@ static void run_convolve(const command_deltanet &op)
             if (job < n_keyed) {
                 const float squares = dot(values, values, dim) + 1e-6f;
                 scale_by(values,
-                         1 / square_root(job < op.n_key_heads ? squares * (float)dim : squares), dim);
+                         1 / square_root(job < op.n_key_heads ? squares * (float)dim : squares),
+                         dim);
             }
             store_floats(nth(op.qkv, r, 4 * channels_of(op)), first, values, dim);
         }

@@ -133,7 +133,8 @@ static float from_fixed(uint64_t sum)
     if (!size)
         return 0;
     const int n_zeros = __builtin_clzll(size);
-    const uint32_t digits = ((uint32_t)(size << n_zeros >> 39) + 1) >> 1; /* its 1 joins the exponent */
+    const uint32_t digits =
+        ((uint32_t)(size << n_zeros >> 39) + 1) >> 1; /* its 1 joins the exponent */
     const uint32_t exponent = 126 + 63 - n_zeros - NUMERICS_FRACTION_BITS;
     return __builtin_bit_cast(float, sign | ((exponent << 23) + digits));
 }

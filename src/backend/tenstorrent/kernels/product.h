@@ -23,9 +23,9 @@ static inline uint32_t input_floats(const card_matrix &matrix)
 /* Eight words of Q4_K hold 32 weights in their low nibbles, and the next 32 in the high. */
 static inline uint32_t column_of(uint32_t n_planes, uint32_t at, uint32_t plane)
 {
-    return n_planes < 8 ? at * n_planes + plane
-                        : at / Q4_GROUP_WORDS * 64 + plane % 2 * 32 + at % Q4_GROUP_WORDS * 4 +
-                              plane / 2;
+    return n_planes < 8
+               ? at * n_planes + plane
+               : at / Q4_GROUP_WORDS * 64 + plane % 2 * 32 + at % Q4_GROUP_WORDS * 4 + plane / 2;
 }
 
 static void load_input(float *to, card_address from, const card_matrix &matrix)
@@ -39,7 +39,8 @@ static void load_input(float *to, card_address from, const card_matrix &matrix)
         load_floats(landing, from, first, n);
         fill(landing + n, 0, divide_up(n, per_chunk) * per_chunk - n);
         word *out = (word *)to + first;
-        for (const word *in = (word *)plain; n_planes > 1 && in < (word *)plain + n; in += per_chunk)
+        for (const word *in = (word *)plain; n_planes > 1 && in < (word *)plain + n;
+             in += per_chunk)
             for (uint32_t plane = 0; plane < n_planes; plane++)
                 for (uint32_t at = 0; at < CHUNK; at++)
                     *out++ = in[column_of(n_planes, at, plane)];
@@ -182,7 +183,8 @@ static void multiply(float *out, const card_matrix &matrix, span rows, const flo
             job.folds = ends_rows;
             run_request();
             for (uint32_t r = 0; ends_rows && r < at.n_rows; r++)
-                out[i * CARD_TILE + at.first_row - rows.first + r] = folded(sums + i * CARD_TILE, r);
+                out[i * CARD_TILE + at.first_row - rows.first + r] =
+                    folded(sums + i * CARD_TILE, r);
         }
     }
     if (!matrix.bias)

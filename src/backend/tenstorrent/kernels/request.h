@@ -30,7 +30,7 @@ struct request {
     uint32_t tiles[SLOT_COUNT]; /* of the workspace */
     uint32_t n_chunks;          /* of A, or of a row's weights */
     uint32_t n_rows;
-    uint32_t code; /* of the rows */
+    uint32_t code;  /* of the rows */
     uint32_t folds; /* the dot products end here: every lane gets its vector's sum */
     float s, t;
     const float *weights;

@@ -32,7 +32,8 @@ static void bind_rows(request &job, const void *rows, uint32_t n_rows, uint32_t 
 }
 
 /* Of any length. `b` and `c` may be null. */
-static void map(routine kind, uint32_t n, float *a, const float *b, const float *c, float s, float t)
+static void map(routine kind, uint32_t n, float *a, const float *b, const float *c, float s,
+                float t)
 {
     for (uint32_t at = 0; at < n; at += CARD_TILE) {
         request &job = begin_request(kind, least_of(n - at, CARD_TILE));

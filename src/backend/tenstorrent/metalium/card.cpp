@@ -22,7 +22,8 @@
 #include <tt-metalium/tt_metal.hpp>
 #else
 /* The packaged tt_metal.hpp includes a header that the package lacks. */
-namespace tt::tt_metal::detail {
+namespace tt::tt_metal::detail
+{
 void LaunchProgram(IDevice *, Program &, bool wait_until_cores_done, bool force_slow_dispatch);
 void WaitProgramDone(IDevice *, Program &, bool dump_device_profile_results);
 bool WriteToDeviceDRAMChannel(IDevice *, int channel, uint32_t address, std::vector<uint32_t> &);
@@ -51,7 +52,8 @@ struct tt_card {
 #endif
 };
 
-namespace {
+namespace
+{
 
 /* ---- Where the two interfaces differ ---- */
 
@@ -109,15 +111,16 @@ constexpr uint32_t TILE_BYTES = 4 * CARD_TILE;
 void add_buffers(metal::Program &program, const CoreRange &cores)
 {
     constexpr auto f32 = tt::DataFormat::Float32;
-    metal::CreateCircularBuffer(program, cores,
-                                metal::CircularBufferConfig(CARD_WORKSPACE_TILES * TILE_BYTES,
-                                                            {{CB_TO_UNIT, f32}, {CB_FROM_UNIT, f32}})
-                                    .set_page_size(CB_TO_UNIT, TILE_BYTES)
-                                    .set_page_size(CB_FROM_UNIT, TILE_BYTES));
+    metal::CreateCircularBuffer(
+        program, cores,
+        metal::CircularBufferConfig(CARD_WORKSPACE_TILES * TILE_BYTES,
+                                    {{CB_TO_UNIT, f32}, {CB_FROM_UNIT, f32}})
+            .set_page_size(CB_TO_UNIT, TILE_BYTES)
+            .set_page_size(CB_FROM_UNIT, TILE_BYTES));
     for (const uint8_t index : {CB_REQUEST, CB_ANSWER})
-        metal::CreateCircularBuffer(
-            program, cores,
-            metal::CircularBufferConfig(TILE_BYTES, {{index, f32}}).set_page_size(index, TILE_BYTES));
+        metal::CreateCircularBuffer(program, cores,
+                                    metal::CircularBufferConfig(TILE_BYTES, {{index, f32}})
+                                        .set_page_size(index, TILE_BYTES));
 }
 
 metal::Program make_program(const tt_card &card)

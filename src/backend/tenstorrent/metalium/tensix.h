@@ -282,7 +282,8 @@ static void serve_requests()
         for (uint32_t slot = 0; slot < SLOT_COUNT; slot++)
             if (job.loaded >> slot & 1)
                 load_slot(job, slot);
-        MATH((llk_math_eltwise_unary_sfpu_params<false>(run_routine, 0, (int)VectorMode::None, job)));
+        MATH((
+            llk_math_eltwise_unary_sfpu_params<false>(run_routine, 0, (int)VectorMode::None, job)));
         tile_regs_commit();
         cb_pop_front(CB_REQUEST, 1);
         tile_regs_wait();
@@ -301,7 +302,8 @@ void kernel_main()
     serve_requests();
 }
 #else
-namespace NAMESPACE {
+namespace NAMESPACE
+{
 void MAIN
 {
     serve_requests();
