@@ -39,7 +39,7 @@ typedef struct {
 
 /* The one symbol that a plug-in exports, a plugin_entry. */
 #define PLUGIN_SYMBOL "weir_plugin"
-enum { PLUGIN_REVISION = 3 }; /* raise it when a struct of backend.h or format.h changes */
+enum { PLUGIN_REVISION = 4 }; /* raise it when a struct of backend.h or format.h changes */
 #define PLUGIN_FINGERPRINT                                                                         \
     ((uint64_t)PLUGIN_REVISION << 48 | (uint64_t)NUMERICS_VERSION << 32 | FORMAT_COUNT << 16 |     \
      sizeof(backend_ops))

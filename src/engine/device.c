@@ -145,7 +145,7 @@ static size_t working_bytes(const weir_model *model, size_t context, size_t chun
 static size_t try_placement(void *context, size_t n_host_layers, size_t tokens, size_t chunk)
 {
     weir_model *model = context;
-    model->decoder->n_host_layers = n_host_layers;
+    decoder_place(model->decoder, n_host_layers);
     return decoder_resident_bytes_on(model->decoder, SIDE_DEVICE) +
            working_bytes(model, tokens, chunk);
 }
@@ -179,7 +179,8 @@ weir_status device_place(weir_model *model, const device_seams *seams, plan_inpu
     model_decoder *decoder = model->decoder;
     backend *device = model->sides[SIDE_DEVICE];
     memcpy(decoder->sides, model->sides, sizeof decoder->sides);
-    decoder->n_host_layers = decoder->spec.n_layers;
+    decoder->device_widens = model->device_facts.widens_resident;
+    decoder_place(decoder, decoder->spec.n_layers);
     decoder->device_experts = (expert_device){0};
     if (!device)
         return WEIR_OK;

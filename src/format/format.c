@@ -131,6 +131,7 @@ static const format formats[FORMAT_COUNT] = {
     {.id = FORMAT_E8, .name = "e8-iq3-lattice", .gguf_type = -1,
      .block_weights = 256, .block_bytes = 98, .activation = ACTIVATION_INT8,
      .rotate_input = rotation_hadamard,
+     .rotate_back = rotation_hadamard_back,
      .unpack = unpack_e8, .scale_at = 96, .min_value = -62, .max_value = 62},
 };
 

@@ -65,6 +65,7 @@ typedef struct {
     bool has_scale_plane;
     /* If not NULL, the rows were stored rotated, and a matmul's input takes this rotation first. */
     void (*rotate_input)(float *values, size_t n);
+    void (*rotate_back)(float *values, size_t n); /* gives a decoded row that takes plain inputs */
 
     /* Float formats. */
     void (*widen)(const uint8_t *bytes, size_t n, float *out);

@@ -33,9 +33,9 @@ static inline void butterflies(float *values, size_t n, size_t distance)
     }
 }
 
-static void rotate_segment(float *values, size_t n)
+/* Its own inverse, as flip_signs is. */
+static void mix_segment(float *values, size_t n)
 {
-    flip_signs(values, n);
     butterflies(values, n, 1); /* as constants, the short distances vectorise too */
     butterflies(values, n, 2);
     for (size_t distance = 4; distance < n; distance *= 2)
@@ -50,6 +50,16 @@ void rotation_hadamard(float *values, size_t n)
 {
     for (size_t length; n > 0; values += length, n -= length) {
         length = size_min(n & -n, LONGEST_SEGMENT);
-        rotate_segment(values, length);
+        flip_signs(values, length);
+        mix_segment(values, length);
+    }
+}
+
+void rotation_hadamard_back(float *values, size_t n)
+{
+    for (size_t length; n > 0; values += length, n -= length) {
+        length = size_min(n & -n, LONGEST_SEGMENT);
+        mix_segment(values, length);
+        flip_signs(values, length);
     }
 }

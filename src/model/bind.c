@@ -34,7 +34,8 @@ static void bind_matrix(binder *b, tensor_role role, size_t rows, size_t columns
                         backend_matrix *out)
 {
     resident_item item = binder_locate(b, role, false, rows, columns);
-    item.packable = format_is_plain_float(item.source.format) && may_be_packed(role) ? out : NULL;
+    item.matrix = out;
+    item.keeps_bits = !may_be_packed(role);
     *out = store_place_matrix(&item.source, (backend_ref){0});
     if (role != TENSOR_HEAD && role != TENSOR_EMBEDDING)
         b->decoder->layers[b->layer].row_work += decoder_matrix_work(&item.source);

@@ -53,8 +53,63 @@ void decoder_pack_resident(model_decoder *decoder, const format *target)
 {
     const size_t count = decoder->mtp.status == WEIR_OK ? decoder->mtp.end_item : decoder->n_items;
     for (resident_item *item = decoder->items; item < decoder->items + count; item++)
-        if (item->packable)
-            item->packable->format = item->packed_as = target;
+        if (item->matrix && !item->keeps_bits && format_is_plain_float(item->source.format))
+            item->matrix->format = item->packed_as = target;
+}
+
+static bool is_on_device(const model_decoder *decoder, size_t item)
+{
+    return decoder->sides[SIDE_DEVICE] &&
+           (item < decoder->layers[0].first_item ||
+            item >= decoder->layers[decoder->n_host_layers].first_item);
+}
+
+static weir_status check_matrix(const model_decoder *decoder, const store_matrix *stored,
+                                backend_matrix held, weir_error *why)
+{
+    const backend *device = decoder->sides[SIDE_DEVICE];
+    const weir_status status = device->ops->check_matrix(device, &held, why);
+    if (status != WEIR_OK)
+        status_prefix(why, "%s", stored->extent.file->path);
+    return status;
+}
+
+void decoder_place(model_decoder *decoder, size_t n_host_layers)
+{
+    decoder->n_host_layers = n_host_layers;
+    for (size_t i = 0; i < decoder->n_items; i++) {
+        resident_item *item = &decoder->items[i];
+        if (!item->matrix)
+            continue;
+        item->widened_as = NULL;
+        if (decoder->device_widens && is_on_device(decoder, i) && !item->packed_as &&
+            check_matrix(decoder, &item->source, resident_describe(item), NULL) != WEIR_OK)
+            item->widened_as = format_get(item->keeps_bits ? FORMAT_F32 : FORMAT_BF16);
+        *item->matrix = resident_describe(item);
+        if (item->source.scales.format)
+            item[1].is_folded = item->widened_as != NULL;
+    }
+}
+
+weir_status decoder_check_resident(const model_decoder *decoder, weir_error *why)
+{
+    for (size_t i = 0; i < decoder->n_items; i++) {
+        const resident_item *item = &decoder->items[i];
+        if (item->matrix && is_on_device(decoder, i))
+            STATUS_TRY(check_matrix(decoder, &item->source, resident_describe(item), why));
+    }
+    return WEIR_OK;
+}
+
+weir_status decoder_check_experts(const model_decoder *decoder, size_t layer, weir_error *why)
+{
+    for (size_t m = 0; decoder->routed[layer].n_experts && m < EXPERT_MATRICES; m++) {
+        const store_matrix *stored = &decoder->routed[layer].experts->matrices[m];
+        backend_matrix held = store_place_matrix(stored, (backend_ref){0});
+        held.in_file_order = true;
+        STATUS_TRY(check_matrix(decoder, stored, held, why));
+    }
+    return WEIR_OK;
 }
 
 void decoder_use_mtp(model_decoder *decoder, bool used)
@@ -181,7 +236,9 @@ size_t decoder_working_bytes(const model_decoder *decoder, model_side side, size
 void decoder_cost(const model_decoder *decoder, plan_input *input)
 {
     const backend_limits limits = limits_for(&decoder->spec, SIDE_HOST, 1, 1);
-    const size_t longest_row = size_max(limits.columns, limits.ffn_width) * sizeof(float);
+    size_t longest_row = size_max(limits.columns, limits.ffn_width) * sizeof(float);
+    for (size_t i = 0; i < decoder->n_items; i++)
+        longest_row = size_max(longest_row, resident_row_bytes(&decoder->items[i]));
     const expert_sources sources = decoder_expert_sources(decoder);
     input->taken += resident_staging_bytes(decoder->n_threads, longest_row);
     input->resident_bytes = decoder_resident_bytes_on(decoder, SIDE_HOST);
@@ -199,24 +256,11 @@ weir_status decoder_reserve(const model_decoder *decoder, size_t context, size_t
     return WEIR_OK;
 }
 
-static weir_status check_matrix(const model_decoder *decoder, const store_matrix *stored,
-                                weir_error *why)
-{
-    const backend *device = decoder->sides[SIDE_DEVICE];
-    const backend_matrix matrix = store_place_matrix(stored, (backend_ref){0});
-    const weir_status status = device->ops->check_matrix(device, &matrix, why);
-    if (status != WEIR_OK)
-        status_prefix(why, "%s", stored->extent.file->path);
-    return status;
-}
-
 static weir_status check_device_matrices(const model_decoder *decoder, weir_error *why)
 {
-    for (size_t i = 0; i < decoder->n_items; i++)
-        STATUS_TRY(check_matrix(decoder, &decoder->items[i].source, why));
+    STATUS_TRY(decoder_check_resident(decoder, why));
     for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
-        for (size_t m = 0; decoder->routed[i].n_experts && m < EXPERT_MATRICES; m++)
-            STATUS_TRY(check_matrix(decoder, &decoder->routed[i].experts->matrices[m], why));
+        STATUS_TRY(decoder_check_experts(decoder, i, why));
     return WEIR_OK;
 }
 

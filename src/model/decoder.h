@@ -82,6 +82,7 @@ typedef struct {
     size_t draft_rows;          /* the most that one pass verifies, or 0 */
     bool quantised_pages;       /* of plain attention */
     backend *sides[SIDE_COUNT]; /* outlive the decoder; the device may be NULL */
+    bool device_widens;         /* as in plugin_facts */
     size_t n_host_layers;
     size_t n_threads;
     store_plan plan;
@@ -101,6 +102,14 @@ void decoder_close(model_decoder *decoder);
 
 /* Has loading pack the large float matrices of the dense part into a format that can `pack`. */
 void decoder_pack_resident(model_decoder *decoder, const format *target);
+
+/* Gives the host the first so many layers. If the device widens, this decides the format of each of
+ * its matrices. */
+void decoder_place(model_decoder *decoder, size_t n_host_layers);
+
+/* Refuses a matrix that the device cannot multiply as it would be held, experts aside. */
+weir_status decoder_check_resident(const model_decoder *decoder, weir_error *why);
+weir_status decoder_check_experts(const model_decoder *decoder, size_t layer, weir_error *why);
 
 /* Takes the MTP head into the plan, or leaves it out, as at first. It must have bound. */
 void decoder_use_mtp(model_decoder *decoder, bool used);

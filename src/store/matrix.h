@@ -14,12 +14,17 @@ typedef struct {
     bool in_file_order; /* to stay so when resident */
 } store_matrix;
 
-/* Reads and decodes one row, whose scales, if it has any, are its own. `bytes` has room for it in
- * f32. */
+/* Reads and decodes one row. `bytes` has room for it in f32. */
 weir_status store_read_row(const store_matrix *matrix, size_t row, uint8_t *bytes, float *out,
                            weir_error *why);
 
-/* Starts that row on its way from the disk, so that several can be read at once. */
+/* Reads the scales of a row, and multiplies the decoded row by them. Without a scale plane they do
+ * nothing. */
+weir_status store_read_scales(const store_matrix *matrix, size_t row, uint8_t *bytes,
+                              weir_error *why);
+void store_apply_scales(const store_matrix *matrix, const uint8_t *bytes, float *row);
+
+/* Starts a row on its way from the disk, so that several can be read at once. */
 void store_expect_row(const store_matrix *matrix, size_t row);
 
 /* A matrix's scale plane, as a matrix itself. It has no bytes if the format has no such plane. */

@@ -2,6 +2,7 @@
 
 #include "base/maths.h"
 #include "base/size.h"
+#include "format/scalar.h"
 
 /* A piece stays in the second-level cache between the read and the copy. */
 #define PIECE_BYTES (256 * KIB)
@@ -29,15 +30,44 @@ static size_t row_bytes_of(const resident_item *item)
 
 static const format *resident_format(const resident_item *item)
 {
-    return item->to_f32      ? format_get(FORMAT_F32)
-           : item->packed_as ? item->packed_as
-                             : item->source.format;
+    return item->to_f32       ? format_get(FORMAT_F32)
+           : item->widened_as ? item->widened_as
+           : item->packed_as  ? item->packed_as
+                              : item->source.format;
+}
+
+backend_matrix resident_describe(const resident_item *item)
+{
+    backend_matrix matrix = store_place_matrix(&item->source, (backend_ref){0});
+    matrix.format = resident_format(item);
+    if (item->widened_as)
+        matrix.scales = (backend_scales){0};
+    return matrix;
 }
 
 size_t resident_bytes(const resident_item *item)
 {
     const size_t row_bytes = format_bytes(resident_format(item), item->source.columns);
-    return size_round_up(item->source.rows * row_bytes, MEM_ALIGNMENT);
+    return item->is_folded ? 0 : size_round_up(item->source.rows * row_bytes, MEM_ALIGNMENT);
+}
+
+/* A piece that is widened holds its rows as read, the same widened, and then one row of floats and
+ * its scales. */
+static size_t staged_row_bytes(const resident_item *item)
+{
+    return row_bytes_of(item) +
+           (item->widened_as ? format_bytes(item->widened_as, item->source.columns) : 0);
+}
+
+static size_t spare_bytes(const resident_item *item)
+{
+    const size_t n_floats = item->source.columns + store_scale_plane(&item->source).columns;
+    return item->widened_as ? n_floats * sizeof(float) + MEM_ALIGNMENT : 0;
+}
+
+size_t resident_row_bytes(const resident_item *item)
+{
+    return staged_row_bytes(item) + spare_bytes(item);
 }
 
 size_t resident_staging_bytes(size_t n_threads, size_t row_bytes)
@@ -65,6 +95,34 @@ static void pack_piece(piece part, uint8_t *bytes)
     }
 }
 
+/* Moves *bytes on to the widened rows. */
+static weir_status widen_piece(piece part, uint8_t **bytes, weir_error *why)
+{
+    const store_matrix *source = &part.item->source;
+    const format *to = part.item->widened_as;
+    const size_t n = source->columns, row_bytes = row_bytes_of(part.item);
+    const uint8_t *stored = *bytes;
+    const size_t end = (uintptr_t)stored + part.n_rows * row_bytes;
+    *bytes += part.n_rows * row_bytes + (size_round_up(end, MEM_ALIGNMENT) - end);
+    float *values = (float *)(*bytes + part.n_rows * format_bytes(to, n));
+    uint8_t *scales = (uint8_t *)(values + n);
+    for (size_t row = 0; row < part.n_rows; row++) {
+        const size_t index = part.first_row + row;
+        if (source->scales.format && (row == 0 || index % source->scales.block_rows == 0))
+            STATUS_TRY(store_read_scales(source, index, scales, why));
+        format_decode(source->format, stored + row * row_bytes, n, values);
+        store_apply_scales(source, scales, values);
+        if (source->format->rotate_back)
+            source->format->rotate_back(values, n);
+        if (part.item->keeps_bits)
+            memcpy((float *)*bytes + row * n, values, n * sizeof *values);
+        else
+            for (size_t i = 0; i < n; i++)
+                ((uint16_t *)*bytes)[row * n + i] = bf16_from_float(values[i]);
+    }
+    return WEIR_OK;
+}
+
 static size_t place_of_row(const resident_item *item, size_t row)
 {
     const size_t head = item->interleaved_head;
@@ -89,8 +147,8 @@ static void place_vector(backend *device, const backend_matrix *matrix, piece pa
 static void place_piece(backend *device, piece part, uint8_t *bytes)
 {
     const resident_item *item = part.item;
-    backend_matrix matrix = store_place_matrix(&item->source, *item->out);
-    matrix.format = resident_format(item);
+    backend_matrix matrix = resident_describe(item);
+    matrix.weights = *item->out;
     if (item->packed_as)
         pack_piece(part, bytes);
     if (item->to_f32) {
@@ -106,8 +164,8 @@ static void place_piece(backend *device, piece part, uint8_t *bytes)
 static void load_pieces(void *context, size_t first, size_t end, size_t thread)
 {
     load_batch *batch = context;
-    uint8_t *staging = batch->staging + thread * batch->piece_bytes;
     for (size_t i = first; i < end && batch->status == WEIR_OK; i++) {
+        uint8_t *staging = batch->staging + thread * batch->piece_bytes;
         const piece part = batch->pieces[i];
         const file_extent *extent = &part.item->source.extent;
         const size_t row_bytes = row_bytes_of(part.item);
@@ -116,6 +174,8 @@ static void load_pieces(void *context, size_t first, size_t end, size_t thread)
                                        part.n_rows * row_bytes, staging, &why);
         if (status == WEIR_OK)
             status = file_check_unchanged(extent->file, &why);
+        if (status == WEIR_OK && part.item->widened_as)
+            status = widen_piece(part, &staging, &why);
         if (status == WEIR_OK)
             place_piece(batch->device, part, staging);
         else if (atomic_compare_exchange_strong(&batch->status, &(int){WEIR_OK}, (int)status))
@@ -137,8 +197,10 @@ static weir_status load_items(resident_loader *loader, load_batch *batch,
                               const resident_item *items, size_t n_items)
 {
     for (const resident_item *item = items; item < items + n_items; item++) {
-        const size_t rows_per_piece = batch->piece_bytes / row_bytes_of(item);
-        for (size_t row = 0; row < item->source.rows; row += rows_per_piece) {
+        const size_t rows_per_piece =
+            (batch->piece_bytes - spare_bytes(item)) / staged_row_bytes(item);
+        loader->done += item->is_folded ? item->source.extent.bytes : 0;
+        for (size_t row = 0; !item->is_folded && row < item->source.rows; row += rows_per_piece) {
             const size_t n_rows = size_min(rows_per_piece, item->source.rows - row);
             batch->pieces[batch->n_pieces++] = (piece){item, row, n_rows};
             loader->done += n_rows * row_bytes_of(item);
@@ -154,7 +216,7 @@ weir_status resident_fill(resident_loader *loader, backend *device, const reside
 {
     load_batch batch = {.device = device, .piece_bytes = PIECE_BYTES, .why = why};
     for (size_t i = 0; i < n_items; i++)
-        batch.piece_bytes = size_max(batch.piece_bytes, row_bytes_of(&items[i]));
+        batch.piece_bytes = size_max(batch.piece_bytes, resident_row_bytes(&items[i]));
     batch.staging = mem_alloc(loader->budget, team_size(loader->team), batch.piece_bytes);
     const weir_status status = batch.staging ? load_items(loader, &batch, items, n_items)
                                              : status_no_memory(why, "the weights");

@@ -12,8 +12,11 @@ typedef struct {
     size_t interleaved_head;
     bool to_f32;              /* a vector, which ops take as f32 */
     resident_values values;   /* of such a vector */
-    backend_matrix *packable; /* its description, if it is a float matrix that may be packed */
+    backend_matrix *matrix;   /* its description, unless it is a vector or a scale plane */
+    bool keeps_bits;          /* a matrix that is never packed, and is widened only to F32 */
     const format *packed_as;  /* or NULL to keep the file's format */
+    const format *widened_as; /* BF16 or F32, with its scales and rotation folded in; or NULL */
+    bool is_folded;           /* the scale plane of such a matrix, which is not kept */
     backend_ref *out;         /* receives its place */
 } resident_item;
 
@@ -25,10 +28,16 @@ typedef struct {
     uint64_t done, total; /* bytes of the files, for the progress */
 } resident_loader;
 
+/* Describes the item as it will be held, with no place yet. */
+backend_matrix resident_describe(const resident_item *item);
+
 /* What the item takes of the buffer. */
 size_t resident_bytes(const resident_item *item);
 
-/* What loading takes from the budget meanwhile, when no row is longer than `row_bytes`. */
+/* What loading one of its rows takes. */
+size_t resident_row_bytes(const resident_item *item);
+
+/* What loading takes from the budget meanwhile, when no row takes more than `row_bytes`. */
 size_t resident_staging_bytes(size_t n_threads, size_t row_bytes);
 
 /* *buffer is the caller's to release, after a failure too. */
