@@ -102,11 +102,12 @@ weir_status select_files(const hub_cache *cache, hub_listing *listing, const cha
                          hub_need need, hub_selection *out, weir_error *why)
 {
     *out = (hub_selection){0};
-    bool has_safetensors = false, has_gguf = false;
+    bool has_safetensors = false, has_gguf = false, has_q4nx = false;
     for (size_t i = 0; i < listing->count; i++) {
         listing->files[i].wanted = false;
         has_safetensors |= is_weights(listing->files[i].name);
         has_gguf |= quant_is_model(listing->files[i].name);
+        has_q4nx |= file_has_suffix(listing->files[i].name, ".q4nx");
     }
     has_safetensors &= listing_find(listing, "config.json") != NULL;
 
@@ -124,6 +125,11 @@ weir_status select_files(const hub_cache *cache, hub_listing *listing, const cha
                    : status_fail(why, WEIR_UNSUPPORTED,
                                  "has no tokenizer.json and no GGUF model; name a repository "
                                  "that has either");
+    if (!has_safetensors && has_q4nx)
+        return status_fail(
+            why, WEIR_UNSUPPORTED,
+            "has its weights in Q4NX, FastFlowLM's format for AMD's NPUs, which Weir "
+            "does not read; name a repository with safetensors or a GGUF model");
     if (!has_safetensors)
         return status_fail(why, WEIR_UNSUPPORTED,
                            "has neither safetensors with a config.json nor a GGUF model; name a "

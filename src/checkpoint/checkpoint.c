@@ -29,12 +29,24 @@ static weir_status note_model(void *context, const char *name, weir_error *why)
     return WEIR_OK;
 }
 
+static weir_status refuse_q4nx(const char *path, weir_error *why)
+{
+    return status_fail(why, WEIR_UNSUPPORTED,
+                       "%s: Q4NX is FastFlowLM's format for AMD's NPUs, which Weir does not read; "
+                       "use the model's safetensors release or a GGUF file",
+                       path);
+}
+
 static weir_status read_folder(checkpoint *source, const char *folder, checkpoint_depth depth,
                                weir_error *why)
 {
-    model_files safetensors = {0}, gguf = {0};
+    model_files safetensors = {0}, gguf = {0}, q4nx = {0};
     STATUS_TRY(reader_list_folder(folder, ".safetensors", note_model, &safetensors, why));
     STATUS_TRY(reader_list_folder(folder, ".gguf", note_model, &gguf, why));
+    if (depth == CHECKPOINT_WEIGHTS && !safetensors.count && !gguf.count)
+        STATUS_TRY(reader_list_folder(folder, ".q4nx", note_model, &q4nx, why));
+    if (q4nx.count)
+        return refuse_q4nx(file_join(folder, q4nx.first.text).text, why);
     if (safetensors.count || !gguf.count)
         return safetensors_read(source, folder, depth, why);
     if (gguf.count > 1)
@@ -49,6 +61,8 @@ static weir_status read_path(checkpoint *source, const char *path, checkpoint_de
 {
     if (file_is_folder(path))
         return read_folder(source, path, depth, why);
+    if (file_has_suffix(path, ".q4nx"))
+        return refuse_q4nx(path, why);
     if (!file_exists(path) ||
         !(file_has_suffix(path, ".safetensors") || file_has_suffix(path, ".json")))
         return gguf_read(source, path, depth, why);
