@@ -103,7 +103,7 @@ typedef struct {
     int32_t context;             /* tokens per sequence */
     int32_t chunk;               /* most rows per forward pass */
     int32_t threads;
-    const char *device;    /* "auto", "cpu", or "cuda" with an optional ":N" */
+    const char *device;    /* "auto", "cpu", or "cuda" or "tenstorrent" with an optional ":N" */
     const char *cpu_tier;  /* caps the kernels: "portable", "avx2", "avxvnni", "avx512", "neon" */
     const char *precision; /* "fast", "f32" or "native" */
     weir_progress progress;
@@ -120,7 +120,7 @@ typedef struct {
     const char *cache_folder;
     weir_warning warning;
     uint64_t device_memory_bytes; /* ceiling on what the model takes of the device's memory */
-    const char *plugin_folder; /* holds libweir-cuda.so; by default, the folder of this library */
+    const char *plugin_folder; /* holds libweir-DEVICE.so; by default, the folder of this library */
     /* "f16", or "q8_0", which nearly halves the keys and values of the context and changes the
      * logits. A model with latent attention refuses it. By default they follow the precision. */
     const char *kv_format;
@@ -244,6 +244,14 @@ typedef struct {
     bool disk_stand_in; /* the weights' file has holes, so a temporary file beside it was timed */
     /* Of a device's ceiling, if there is one. These need no measuring. */
     weir_division device_empty, device_full;
+    /* Its logits are near the CPU's, and the same for one plan. Its speeds are not estimated. */
+    bool device_rounds_otherwise;
+    int32_t device_lacked_layers; /* the first so many stay on the CPU for a block that it lacks */
+    /* Its layers whose routed experts all run on the CPU; of those, for want of a kernel. */
+    int32_t cpu_expert_layers, device_lacked_expert_layers;
+    uint64_t most_sent_bytes_per_token; /* of experts, to the device, if every lookup misses */
+    int32_t widened_matrices;           /* that it holds decoded, for want of a kernel */
+    uint64_t widened_bytes;             /* that those take of device_resident_bytes */
 } weir_forecast;
 #define WEIR_FORECAST_INIT                                                                         \
     {                                                                                              \

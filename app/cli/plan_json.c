@@ -72,8 +72,17 @@ static void add_device(json_object *out, const plan_report *report)
     add_count(device, "memory_bytes", info->device_memory_bytes);
     add_count(device, "layers", (uint64_t)info->device_layers);
     add_count(device, "resident_bytes", info->device_resident_bytes);
-    add_division(device, "empty_context", &report->forecast.device_empty);
-    add_division(device, "full_context", &report->forecast.device_full);
+    const weir_forecast *forecast = &report->forecast;
+    json_object_object_add(device, "own_rounding",
+                           json_object_new_boolean(forecast->device_rounds_otherwise));
+    add_count(device, "lacked_layers", (uint64_t)forecast->device_lacked_layers);
+    add_count(device, "cpu_expert_layers", (uint64_t)forecast->cpu_expert_layers);
+    add_count(device, "lacked_expert_layers", (uint64_t)forecast->device_lacked_expert_layers);
+    add_count(device, "most_sent_bytes_per_token", forecast->most_sent_bytes_per_token);
+    add_count(device, "widened_matrices", (uint64_t)forecast->widened_matrices);
+    add_count(device, "widened_bytes", forecast->widened_bytes);
+    add_division(device, "empty_context", &forecast->device_empty);
+    add_division(device, "full_context", &forecast->device_full);
 }
 
 static void add_placement(json_object *out, const plan_report *report)

@@ -123,6 +123,33 @@ static void print_memory(const plan_report *report)
     print_share(&table, info->routed_bytes, "them");
 }
 
+static void print_cpu_part(const char *what, int n_layers, const char *reason)
+{
+    if (n_layers)
+        printf("  The CPU runs %s%d layer%s, since %s.\n", what, n_layers, n_layers == 1 ? "" : "s",
+               reason);
+}
+
+static void print_differences(const weir_forecast *forecast)
+{
+    print_cpu_part("", forecast->device_lacked_layers, "the device lacks latent attention");
+    print_cpu_part("the routed experts of ", forecast->device_lacked_expert_layers,
+                   "the device has no kernel for their format");
+    print_cpu_part("the routed experts of ",
+                   forecast->cpu_expert_layers - forecast->device_lacked_expert_layers,
+                   "sending them would be slower");
+    if (forecast->widened_matrices)
+        printf("  Matrices decoded at load: %d, which take %s.\n", forecast->widened_matrices,
+               size_format(forecast->widened_bytes).text);
+    if (!forecast->device_rounds_otherwise)
+        return;
+    if (forecast->most_sent_bytes_per_token)
+        printf("  A token sends it at most %s of experts.\n",
+               size_format(forecast->most_sent_bytes_per_token).text);
+    puts("  It rounds otherwise than the CPU; `weir check` compares the two.\n"
+         "  Its speed is not estimated; `weir bench` measures it.");
+}
+
 static void print_device(const plan_report *report)
 {
     const weir_model_info *info = &report->info;
@@ -135,10 +162,11 @@ static void print_device(const plan_report *report)
     printf("\n%s: a ceiling of %s; it runs the head and %d of %d layers\n", info->device,
            size_format(table.ceiling).text, info->device_layers, report->forecast.layers);
     print_table(&table);
-    if (!info->routed_bytes)
-        return;
-    fputs("  ", stdout);
-    print_share(&table, info->routed_bytes, "the experts");
+    if (info->routed_bytes) {
+        fputs("  ", stdout);
+        print_share(&table, info->routed_bytes, "the experts");
+    }
+    print_differences(&report->forecast);
 }
 
 static int decimals_for(double speed)

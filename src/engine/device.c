@@ -1,15 +1,20 @@
 #include "engine/device.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/estimate.h"
 #include "engine/trial.h"
 #include "store/placement.h"
 #include "store/sender.h"
 
 /* A GPU's driver takes a few hundred MiB of the host's memory, and never gives it back. */
 #define LEAST_AUTO_CEILING GIB
+/* Bytes of experts that the CPU computes in a second. It is assumed, not measured, because where
+ * experts run may decide the logits, and those must not vary from run to run. */
+#define HOST_EXPERT_RATE 2e10
 enum { MOST_NAME = 32, MOST_SENDER_SLOTS = 16 };
 
 typedef struct {
@@ -43,8 +48,17 @@ static bool parse_name(const char *text, device_name *out)
 
 static weir_status no_such_device(const char *name, weir_error *why)
 {
-    return status_fail(why, WEIR_UNSUPPORTED,
-                       "this build has no device '%s'; use --device auto, cpu or cuda[:N]", name);
+    return status_fail(
+        why, WEIR_UNSUPPORTED,
+        "this build has no device '%s'; use --device auto, cpu, cuda[:N] or tenstorrent[:N]", name);
+}
+
+/* How to get a plug-in that is missing, or NULL if Weir has none of that kind. */
+static const char *way_to_build(const char *kind)
+{
+    return strcmp(kind, "cuda") == 0          ? "build Weir with nvcc, or "
+           : strcmp(kind, "tenstorrent") == 0 ? "build Weir with the Metalium SDK, or "
+                                              : NULL;
 }
 
 static void warn(const weir_model *model, const weir_error *reason)
@@ -64,6 +78,11 @@ weir_status device_open(weir_model *model, const weir_options *options, weir_err
     device_name name;
     if (!parse_name(text, &name))
         return no_such_device(text, why);
+    if (strcmp(name.kind, "npu") == 0)
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "device '%s' cannot be used: Weir has no back end for AMD's XDNA or any "
+                           "other NPU; use --device auto or cpu",
+                           text);
     const plugin_options wanted = {&model->budget, name.ordinal,
                                    size_min(options->device_memory_bytes, SIZE_MAX / 4),
                                    has_precision(options, "f32"), has_precision(options, "native")};
@@ -75,12 +94,12 @@ weir_status device_open(weir_model *model, const weir_options *options, weir_err
         warn(model, &reason);
     if (status == WEIR_OK || is_auto(options))
         return WEIR_OK;
-    if (lacks_plugin && strcmp(name.kind, "cuda") != 0)
+    if (lacks_plugin && !way_to_build(name.kind))
         return no_such_device(text, why);
     if (status == WEIR_NO_MEMORY)
         return status_fail(why, status, "%s", reason.message);
     return status_fail(why, WEIR_UNSUPPORTED, "device '%s' cannot be used: %s; %suse --device cpu",
-                       text, reason.message, lacks_plugin ? "build Weir with nvcc, or " : "");
+                       text, reason.message, lacks_plugin ? way_to_build(name.kind) : "");
 }
 
 void device_close(weir_model *model)
@@ -118,7 +137,7 @@ static size_t all_slots_bytes(const model_decoder *decoder)
 {
     size_t bytes = 0;
     for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
-        if (decoder->routed[i].n_experts)
+        if (store_layer_has_slots(&decoder->routed[i]))
             bytes += decoder->routed[i].n_experts * tier_slot_bytes(decoder->routed[i].experts);
     return bytes;
 }
@@ -150,18 +169,60 @@ static size_t try_placement(void *context, size_t n_host_layers, size_t tokens, 
            working_bytes(model, tokens, chunk);
 }
 
-static void plan_slots(weir_model *model, const device_seams *seams, const store_placement *at)
+/* With an empty context. */
+static size_t room_for_slots(weir_model *model, const store_placement *at)
 {
-    model_decoder *decoder = model->decoder;
+    const model_decoder *decoder = model->decoder;
     const size_t chunk = size_min(at->chunk, at->context);
     const size_t when_full = try_placement(model, at->n_host_layers, at->context, chunk);
     const size_t when_empty = when_full - state_bytes(decoder, SIDE_DEVICE, at->context, chunk) +
                               state_bytes(decoder, SIDE_DEVICE, 1, chunk);
+    return room_of(model) - size_min(room_of(model), when_empty);
+}
+
+static size_t chosen_bytes(const model_decoder *decoder, size_t layer)
+{
+    return decoder->spec.layers[layer].n_chosen *
+           store_expert_bytes(decoder->routed[layer].experts);
+}
+
+/* A device with its own rounding takes all of a layer's experts or none. It gets those of as many
+ * of the last layers as saves the most time: each further one thins the slots, and every miss
+ * crosses the link. */
+static void divide_experts(weir_model *model, const store_placement *at)
+{
+    const plugin_facts *facts = &model->device_facts;
+    model_decoder *decoder = model->decoder;
+    const double room = (double)room_for_slots(model, at);
+    size_t first = spec_layers_in_use(&decoder->spec);
+    double all = 0, per_token = 0, most_saved = 0;
+    for (size_t i = first; i-- > at->n_host_layers;) {
+        const store_layer *layer = &decoder->routed[i];
+        if (!store_layer_has_slots(layer))
+            continue;
+        all += (double)(layer->n_experts * tier_slot_bytes(layer->experts));
+        per_token += (double)chosen_bytes(decoder, i);
+        const double miss_rate = 1 - pow(fmin(1, room / all), HIT_RATE_EXPONENT);
+        const double saved = per_token * (1 / HOST_EXPERT_RATE - 1 / facts->memory_rate -
+                                          miss_rate / fmax(facts->link_rate, 1));
+        if (saved > most_saved) {
+            most_saved = saved;
+            first = i;
+        }
+    }
+    for (size_t i = at->n_host_layers; i < first; i++)
+        if (decoder->routed[i].n_experts)
+            decoder->routed[i].side = EXPERTS_ON_HOST;
+}
+
+static void plan_slots(weir_model *model, const device_seams *seams, const store_placement *at)
+{
+    model_decoder *decoder = model->decoder;
+    const size_t bytes = room_for_slots(model, at);
     const size_t all = all_slots_bytes(decoder);
     if (!all)
         return;
     const store_layers layers = decoder_expert_sources(decoder).layers;
-    const size_t bytes = room_of(model) - when_empty;
     decoder->device_experts = (expert_device){
         .backend = decoder->sides[SIDE_DEVICE],
         .first_layer = at->n_host_layers,
@@ -173,6 +234,61 @@ static void plan_slots(weir_model *model, const device_seams *seams, const store
     decoder->send_from_rows = seams->send_from_rows;
 }
 
+/* Before the slots are known, only their formats keep experts off the device. */
+static void admit_experts(weir_model *model)
+{
+    model_decoder *decoder = model->decoder;
+    for (size_t i = 0; i < spec_layers_in_use(&decoder->spec); i++)
+        decoder->routed[i].side = !model->device_facts.own_rounding || !decoder->routed[i].n_experts
+                                      ? EXPERTS_ON_EITHER_SIDE
+                                  : decoder_check_experts(decoder, i, NULL) == WEIR_OK
+                                      ? EXPERTS_ON_DEVICE
+                                      : EXPERTS_ON_HOST;
+}
+
+/* The layers up to the last that has a block which the device lacks. */
+static size_t count_lacked_layers(const weir_model *model)
+{
+    const model_spec *spec = &model->decoder->spec;
+    size_t count = model->device_facts.lacks_latents ? spec_layers_in_use(spec) : 0;
+    while (count && spec->layers[count - 1].mixer != MIXER_LATENT)
+        count--;
+    return count;
+}
+
+/* What was asked for, and cannot be left to the CPU. */
+static weir_status refuse_lacked(const weir_model *model, weir_error *why)
+{
+    const model_decoder *decoder = model->decoder;
+    const plugin_facts *facts = &model->device_facts;
+    if (facts->lacks_quantised_pages && decoder->quantised_pages)
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "%s cannot keep keys and values in q8_0; leave --kv-format out, or use "
+                           "--device cpu",
+                           facts->name);
+    if (count_lacked_layers(model) > decoder->spec.n_layers)
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "%s lacks the latent attention of this model's MTP head; use --draft "
+                           "auto or lookup, or --device cpu",
+                           facts->name);
+    return WEIR_OK;
+}
+
+/* A matrix that was packed on request is not widened again. */
+static weir_status check_resident(const weir_model *model, weir_error *why)
+{
+    const model_decoder *decoder = model->decoder;
+    weir_error reason;
+    const weir_status status = decoder_check_resident(decoder, &reason);
+    if (status == WEIR_OK)
+        return WEIR_OK;
+    bool packs = false;
+    for (size_t i = 0; i < decoder->n_items; i++)
+        packs |= decoder->items[i].packed_as != NULL;
+    return status_fail(why, status, "%s; %suse --device cpu", reason.message,
+                       packs ? "leave --resident-format out, or " : "");
+}
+
 weir_status device_place(weir_model *model, const device_seams *seams, plan_input *host,
                          weir_error *why)
 {
@@ -182,8 +298,10 @@ weir_status device_place(weir_model *model, const device_seams *seams, plan_inpu
     decoder->device_widens = model->device_facts.widens_resident;
     decoder_place(decoder, decoder->spec.n_layers);
     decoder->device_experts = (expert_device){0};
+    admit_experts(model);
     if (!device)
         return WEIR_OK;
+    STATUS_TRY(refuse_lacked(model, why));
     model->device_room = device->ops->free_bytes(device);
     const placement_input input = {
         .room = room_of(model),
@@ -193,19 +311,42 @@ weir_status device_place(weir_model *model, const device_seams *seams, plan_inpu
         .trained_context = host->trained_context,
         .context = host->context,
         .chunk = host->chunk,
-        .least_host_layers = seams->n_host_layers,
+        .least_host_layers = size_max(seams->n_host_layers, count_lacked_layers(model)),
         .bytes = try_placement,
         .model = model,
     };
     store_placement at;
     STATUS_TRY(placement_make(&input, &at, why));
+    if (model->device_facts.own_rounding)
+        divide_experts(model, &at);
     plan_slots(model, seams, &at);
+    STATUS_TRY(check_resident(model, why));
     model->device_context = at.context;
     host->taken += model->device_facts.host_bytes;
     host->trained_context = size_min(host->trained_context, at.context);
     host->device_chunk = at.chunk;
     host->device_expert_bytes = decoder->device_experts.most_held_bytes;
     return WEIR_OK;
+}
+
+void device_describe(const weir_model *model, weir_forecast *out)
+{
+    const model_decoder *decoder = model->decoder;
+    out->device_rounds_otherwise = model->device_facts.own_rounding;
+    out->device_lacked_layers = (int32_t)count_lacked_layers(model);
+    for (size_t i = decoder->n_host_layers; i < decoder->spec.n_layers; i++) {
+        const experts_side side = decoder->routed[i].side;
+        out->cpu_expert_layers += side == EXPERTS_ON_HOST;
+        out->device_lacked_expert_layers +=
+            side == EXPERTS_ON_HOST && decoder_check_experts(decoder, i, NULL) != WEIR_OK;
+        if (store_layer_has_slots(&decoder->routed[i]))
+            out->most_sent_bytes_per_token += chosen_bytes(decoder, i);
+    }
+    for (const resident_item *item = decoder->items; item < decoder->items + decoder->n_items;
+         item++) {
+        out->widened_matrices += item->widened_as != NULL;
+        out->widened_bytes += item->widened_as ? resident_bytes(item) : 0;
+    }
 }
 
 weir_division device_divide(const weir_model *model, size_t tokens)

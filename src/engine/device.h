@@ -18,5 +18,8 @@ weir_status device_try(const weir_model *model, const weir_options *options, wei
 weir_status device_place(weir_model *model, const device_seams *seams, plan_input *host,
                          weir_error *why);
 
+/* Fills in what the device leaves to the CPU, and what it converts. */
+void device_describe(const weir_model *model, weir_forecast *out);
+
 /* The device's ceiling, with `tokens` in the context. Its resident weights take the rest. */
 weir_division device_divide(const weir_model *model, size_t tokens);

@@ -5,8 +5,6 @@
 #include "base/size.h"
 #include "engine/probe.h"
 
-/* hit rate = (cached share)^this. It fits the least local routing that has been reported. */
-#define HIT_RATE_EXPONENT 0.45
 #define LINK_RATE 2e10        /* bytes a second to a device: most of sixteen lanes of PCIe 4 */
 #define HANDOVER_SECONDS 3e-5 /* in a layer whose choices the host must learn from a device */
 enum { PROMPT_TOKENS = 512 };
@@ -157,6 +155,10 @@ static weir_status probe_both_sides(estimator *e, model_decoder *decoder, weir_e
 
 weir_status estimate_speeds(weir_model *model, weir_forecast *forecast, weir_error *why)
 {
+    /* The probe runs every block on both sides, which such a device need not be able to. */
+    forecast->measure = !model->device_facts.own_rounding;
+    if (!forecast->measure)
+        return WEIR_OK;
     const store_plan plan = model->decoder->plan; /* which the probe shrinks */
     const expert_sources sources = decoder_expert_sources(model->decoder);
     estimator e = {.model = model,

@@ -172,6 +172,7 @@ weir_status weir_model_forecast(const char *path, const weir_options *options,
             all.empty = divide(model, &planned, 1);
             all.full = divide(model, &planned, (size_t)planned.context);
             if (model->sides[SIDE_DEVICE]) {
+                device_describe(model, &all);
                 all.device_empty = device_divide(model, 1);
                 all.device_full = device_divide(model, (size_t)planned.context);
             }

@@ -77,11 +77,12 @@ static bool is_nearly(size_t found, size_t wanted)
 
 /* Whether drafting leaves the plan much as it was without. */
 static bool costs_little(const model_decoder *decoder, const store_plan *plain,
-                         size_t n_host_layers)
+                         size_t n_host_layers, size_t n_host_expert_layers)
 {
     const store_plan *plan = &decoder->plan;
     return plan->streams == plain->streams && plan->reads_disk == plain->reads_disk &&
            decoder->n_host_layers == n_host_layers &&
+           decoder_count_host_expert_layers(decoder) == n_host_expert_layers &&
            (is_nearly(plan->context, plain->context) || plan->context >= AMPLE_CONTEXT) &&
            is_nearly(plan->cache_bytes, plain->cache_bytes);
 }
@@ -104,10 +105,11 @@ weir_status engine_plan(weir_model *model, const weir_options *options, const en
 
     const store_plan plain = decoder->plan;
     const size_t n_host_layers = decoder->n_host_layers;
+    const size_t n_host_expert_layers = decoder_count_host_expert_layers(decoder);
     for (int with_head = decoder->mtp.status == WEIR_OK; with_head >= 0; with_head--) {
         plan_drafts(decoder, n_rows, with_head);
         if (make_plan(model, options, seams, earlier_peak, NULL) == WEIR_OK &&
-            costs_little(decoder, &plain, n_host_layers)) {
+            costs_little(decoder, &plain, n_host_layers, n_host_expert_layers)) {
             decoder->plan.least_ceiling = plain.least_ceiling;
             return WEIR_OK;
         }

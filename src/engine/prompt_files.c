@@ -55,16 +55,18 @@ static XXH128_hash_t make_key(const model_decoder *decoder, const weir_options *
 {
     const checkpoint *source = decoder->source;
     const char *precision = options->precision ? options->precision : "fast";
-    const bool own_rounding = device && strcmp(precision, "native") == 0;
     const uint64_t settings[] = {VERSION,
                                  NUMERICS_VERSION,
                                  strcmp(precision, "f32") == 0,
                                  decoder->quantised_pages,
                                  decoder->spec.uses_mtp,
-                                 own_rounding ? decoder->n_host_layers : 0};
+                                 device ? decoder->n_host_layers : 0};
     XXH128_hash_t key = XXH3_128bits(settings, sizeof settings);
     key = chain_text(key, WEIR_VERSION);
-    key = chain_text(key, own_rounding ? device : "");
+    key = chain_text(key, device ? device : "");
+    for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
+        if (decoder->routed[i].side == EXPERTS_ON_HOST)
+            key = chain(key, &i, sizeof i);
     key = chain_text(key, options->resident_format ? options->resident_format : "stored");
     for (const file_handle *file = source->files; file < source->files + source->n_files; file++) {
         const uint64_t facts[] = {file->bytes, file->modified, file->inode, file->changed};

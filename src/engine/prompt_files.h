@@ -11,7 +11,7 @@
 
 typedef struct prompt_files prompt_files;
 
-/* Touches no file. `device` names the GPU, or is NULL. */
+/* Touches no file. `device` names one that rounds otherwise than the CPU, or is NULL. */
 weir_status prompt_files_open(prompt_files **out, const model_decoder *decoder,
                               const weir_options *options, const char *device, weir_error *why);
 void prompt_files_close(prompt_files *files);

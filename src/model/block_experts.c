@@ -49,9 +49,10 @@ static op_slot_experts device_op(const model_pass *pass, size_t layer)
 
 void block_run_held_experts(model_pass *pass, size_t layer)
 {
+    if (!experts_count_on_device(pass->decoder->experts, layer))
+        return;
     const op_slot_experts op = device_op(pass, layer);
-    if (experts_count_on_device(pass->decoder->experts, layer))
-        pass->device->ops->slot_experts(pass->device, &op);
+    pass->device->ops->slot_experts(pass->device, &op);
 }
 
 static op_experts host_op(const model_pass *pass)
@@ -97,7 +98,7 @@ static weir_status run_listed(model_pass *pass, const backend_expert *list, size
 static size_t rows_worth_sending(const model_pass *pass, size_t layer, size_t row_work)
 {
     const model_decoder *decoder = pass->decoder;
-    if (pass->n_active > pass->shared_capacity)
+    if (!block_shares_experts(pass, layer))
         return 1;
     if (decoder->send_from_rows)
         return decoder->send_from_rows;
@@ -116,12 +117,12 @@ weir_status block_run_round(model_pass *pass, size_t layer, bool *has_shared, we
         STATUS_TRY(experts_next(decoder->experts, &list, &count, why));
         if (list && count == 0)
             break;
-        if (list && pass->side == SIDE_DEVICE) {
+        if (list && pass->side == SIDE_DEVICE && store_layer_has_slots(&decoder->routed[layer])) {
             const op_slot_experts op = device_op(pass, layer);
             STATUS_TRY(experts_send(decoder->experts, &op,
                                     rows_worth_sending(pass, layer, row_work), &count, why));
-            *has_shared |= count > 0;
         }
+        *has_shared |= list && count && pass->side == SIDE_DEVICE;
         if (list && count)
             STATUS_TRY(run_listed(pass, list, count,
                                   block_step_work(pass, SIDE_HOST) / row_work + 1, why));

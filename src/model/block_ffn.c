@@ -133,7 +133,7 @@ static weir_status begin_on_device(model_pass *pass, size_t layer, branch_target
     backend *device = pass->device;
     const size_t bytes = pass->n_active * pass->decoder->spec.hidden * sizeof(float);
     fetch_choices(pass, layer, pass->n_active, pass->choices);
-    if (pass->n_active <= pass->shared_capacity)
+    if (block_shares_experts(pass, layer))
         device->ops->download(device, &(op_copy){pass->normed, pass->shared_normed, bytes});
     const backend_event chosen = device->ops->record(device);
     block_run_held_experts(pass, layer);

@@ -146,6 +146,13 @@ typedef struct {
 
 void block_recur(model_pass *pass, size_t layer, recurrence_rows in, size_t first, size_t count);
 
+/* Whether the CPU may compute any of the experts in a device's layer. */
+static inline bool block_shares_experts(const model_pass *pass, size_t layer)
+{
+    return pass->n_active <= pass->shared_capacity &&
+           pass->decoder->routed[layer].side != EXPERTS_ON_DEVICE;
+}
+
 /* block_experts.c. Opens the round of the choices in by_row, which it groups into by_expert. */
 void block_begin_round(model_pass *pass, size_t layer);
 /* Computes the round's experts as they come, into `sums` or, for the CPU's share of a device's

@@ -91,6 +91,14 @@ void decoder_place(model_decoder *decoder, size_t n_host_layers)
     }
 }
 
+size_t decoder_count_host_expert_layers(const model_decoder *decoder)
+{
+    size_t count = 0;
+    for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
+        count += decoder->routed[i].side == EXPERTS_ON_HOST;
+    return count;
+}
+
 weir_status decoder_check_resident(const model_decoder *decoder, weir_error *why)
 {
     for (size_t i = 0; i < decoder->n_items; i++) {
@@ -260,7 +268,8 @@ static weir_status check_device_matrices(const model_decoder *decoder, weir_erro
 {
     STATUS_TRY(decoder_check_resident(decoder, why));
     for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
-        STATUS_TRY(decoder_check_experts(decoder, i, why));
+        if (store_layer_has_slots(&decoder->routed[i]))
+            STATUS_TRY(decoder_check_experts(decoder, i, why));
     return WEIR_OK;
 }
 

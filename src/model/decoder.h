@@ -107,7 +107,10 @@ void decoder_pack_resident(model_decoder *decoder, const format *target);
  * its matrices. */
 void decoder_place(model_decoder *decoder, size_t n_host_layers);
 
-/* Refuses a matrix that the device cannot multiply as it would be held, experts aside. */
+/* The device's layers whose routed experts all run on the CPU, an MTP head in use included. */
+size_t decoder_count_host_expert_layers(const model_decoder *decoder);
+
+/* Each refuses a matrix that the device cannot multiply as it would be held. */
 weir_status decoder_check_resident(const model_decoder *decoder, weir_error *why);
 weir_status decoder_check_experts(const model_decoder *decoder, size_t layer, weir_error *why);
 

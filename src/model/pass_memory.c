@@ -109,9 +109,11 @@ static size_t lay_out_host(model_pass *pass, size_t chunk)
     pass->expert_starts = on_host(&at, n_experts + 1, sizeof(size_t));
     pass->batch_experts = on_host(&at, n_experts, sizeof(backend_expert));
     pass->host_logits = on_host(&at, spec->vocabulary, sizeof(float));
-    /* A pass with more rows has so many for each expert that the device takes them all. */
-    pass->shared_capacity =
-        has_device && n_experts ? size_min(n, decoder_slice(SIDE_HOST, chunk)) : 0;
+    /* A pass with more rows has so many for each expert that the device takes all that it may. */
+    const size_t n_shared = decoder_count_host_expert_layers(pass->decoder)
+                                ? n
+                                : size_min(n, decoder_slice(SIDE_HOST, chunk));
+    pass->shared_capacity = has_device && n_experts ? n_shared : 0;
     pass->shared_normed = on_host(&at, pass->shared_capacity * hidden, sizeof(float));
     pass->shared_sums = on_host(&at, pass->shared_capacity * hidden, sizeof(int64_t));
     return at.bytes;

@@ -8,7 +8,7 @@ void experts_describe_slots(const expert_store *store, size_t layer, op_slot_exp
 
 size_t experts_count_on_device(const expert_store *store, size_t layer)
 {
-    return tier_count_held(store->tier, layer);
+    return store->tier ? tier_count_held(store->tier, layer) : 0;
 }
 
 void experts_count_unseen(expert_store *store, size_t n_lookups)

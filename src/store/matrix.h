@@ -54,11 +54,22 @@ typedef struct {
     store_matrix matrices[EXPERT_MATRICES];
 } store_expert;
 
+/* Where the experts of a device's layer run. Only a device with the CPU's bits may leave that to
+ * what its slots hold. */
+typedef enum { EXPERTS_ON_EITHER_SIDE, EXPERTS_ON_HOST, EXPERTS_ON_DEVICE } experts_side;
+
 /* A layer's routed experts, which have the same shapes and formats. A dense layer has none. */
 typedef struct {
     store_expert *experts;
     size_t n_experts;
+    experts_side side;
 } store_layer;
+
+/* Of a layer that a device runs. */
+static inline bool store_layer_has_slots(const store_layer *layer)
+{
+    return layer->n_experts && layer->side != EXPERTS_ON_HOST;
+}
 
 /* An expert's id is layer * stride + its number, where the stride is the most that a layer has. */
 typedef struct {

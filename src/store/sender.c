@@ -25,7 +25,7 @@ static size_t largest_slot_bytes(const store_layers *layers, size_t first_layer)
 {
     size_t bytes = 0;
     for (size_t i = first_layer; i < layers->count; i++)
-        if (layers->at[i].n_experts)
+        if (store_layer_has_slots(&layers->at[i]))
             bytes = size_max(bytes, tier_slot_bytes(layers->at[i].experts));
     return bytes;
 }

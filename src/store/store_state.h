@@ -54,7 +54,7 @@ struct expert_store {
     layer_state *layers;
     size_t n_streamed_layers;
     store_cache *cache;
-    store_tier *tier; /* NULL, like the next, unless a device runs routed layers */
+    store_tier *tier; /* NULL, like the next, unless a device runs routed experts */
     store_sender *sender;
     expert_round round;
     store_guesses guesses;

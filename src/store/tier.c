@@ -103,6 +103,8 @@ static size_t rank_experts(store_tier *tier, candidate *ranked)
     const store_layers *layers = tier->options.layers;
     size_t count = 0;
     for (size_t layer = tier->options.first_layer; layer < layers->count; layer++) {
+        if (!store_layer_has_slots(&layers->at[layer]))
+            continue;
         for (size_t expert = 0; expert < layers->at[layer].n_experts; expert++) {
             const size_t id = store_expert_id(layers, layer, expert);
             ranked[count++] = (candidate){cache_lasting_heat(tier->options.cache, id),
