@@ -512,6 +512,12 @@ typedef struct {
     uint64_t not_finite;
     uint64_t argmax_flips;
     double max_relative_gap; /* relative to the largest logit of the same token */
+    uint64_t positions;
+    /* The arm compares a device that rounds in its own way with the CPU's f32 precision. Its logits
+     * may differ; it fails on a flip that is not excused. Only such an arm has the rest. */
+    bool own_rounding;
+    uint64_t excused_flips; /* the CPU's top two are within a tenth of its logits' deviation */
+    uint64_t router_choices, agreeing_choices; /* experts that the CPU chose; the device too */
 } weir_check_arm;
 
 typedef struct {
@@ -529,7 +535,10 @@ typedef struct {
     }
 
 /* Runs the tokens in one prefill, then along every other path, opening the model once for each
- * setting. Reports each arm to on_arm; the status says only whether the arms could run. */
+ * setting. Reports each arm to on_arm; the status says only whether the arms could run.
+ *
+ * A device that rounds in its own way has one arm instead: one pass over the tokens, which the CPU
+ * first continues to at least 145. The injected fault gives it wrong tokens from the split on. */
 WEIR_API weir_status weir_check(const char *path, const weir_options *options,
                                 const weir_check_request *request, weir_error *error);
 

@@ -61,7 +61,7 @@ static const option_row options[] = {
 
     {"split", 0, GROUP_CHECK, COUNT, AT(split), "N", "tokens prefilled before the rest go singly (default: half)", 1, MAX_TOKENS},
     {"tolerance", 0, GROUP_CHECK, REAL, AT(tolerance), "X", "largest relative gap that passes (default: 0)", 0, 1e9},
-    {"inject-fault", 0, GROUP_CHECK, FLAG, AT(inject_fault), NULL, "misplace one KV row in one arm, so that it fails", 0, 0},
+    {"inject-fault", 0, GROUP_CHECK, FLAG, AT(inject_fault), NULL, "put a fault in one arm, so that it fails", 0, 0},
     {"hit-rate", 0, GROUP_PLAN, REAL, AT(hit_rate), "X", "share of expert lookups to assume cached, from 0 to 1", 0, 1},
     {"no-probe", 0, GROUP_PLAN, FLAG, AT(no_probe), NULL, "time nothing, and estimate no speed", 0, 0},
     {"logits", 0, GROUP_SCORE, TEXT, AT(logits_file), "OUT.npy", "save the logits as f32 [tokens, vocabulary]", 0, 0},

@@ -13,9 +13,14 @@ static const char default_prompt[] =
 typedef struct {
     const cli_args *args;
     json_object *arms;
-    bool ok;
+    bool ok, own_rounding;
     loaded_model display; /* only its progress bar */
 } report;
+
+static double router_agreement(const weir_check_arm *arm)
+{
+    return (double)arm->agreeing_choices / (double)arm->router_choices;
+}
 
 static json_object *arm_to_json(const weir_check_arm *arm)
 {
@@ -29,20 +34,53 @@ static json_object *arm_to_json(const weir_check_arm *arm)
     json_object_object_add(out, "max_relative_gap", output_number(arm->max_relative_gap));
     json_object_object_add(out, "argmax_flips", json_object_new_uint64(arm->argmax_flips));
     json_object_object_add(out, "not_finite", json_object_new_uint64(arm->not_finite));
+    if (!arm->own_rounding)
+        return out;
+    json_object_object_add(out, "positions", json_object_new_uint64(arm->positions));
+    json_object_object_add(out, "excused_flips", json_object_new_uint64(arm->excused_flips));
+    json_object_object_add(out, "router_choices", json_object_new_uint64(arm->router_choices));
+    json_object_object_add(out, "router_agreement",
+                           arm->router_choices ? output_number(router_agreement(arm)) : NULL);
     return out;
+}
+
+static bool passes(const weir_check_arm *arm, float tolerance)
+{
+    if (arm->not_finite || (tolerance > 0 && arm->max_relative_gap > tolerance))
+        return false;
+    return arm->own_rounding ? arm->argmax_flips == arm->excused_flips
+                             : tolerance > 0 || arm->differing_logits == 0;
+}
+
+static void print_rounding(const weir_check_arm *arm)
+{
+    printf("The device against the CPU's f32 precision, over %" PRIu64 " positions\n",
+           arm->positions);
+    printf("  argmax flips    %" PRIu64 ", of which %" PRIu64 " are excused as near ties\n",
+           arm->argmax_flips, arm->excused_flips);
+    if (arm->router_choices)
+        printf("  router choices  %.2f%% of %" PRIu64 " agree\n", 100 * router_agreement(arm),
+               arm->router_choices);
+    printf("  worst gap       %.3g\n", arm->max_relative_gap);
+    if (arm->not_finite)
+        printf("  not finite      %" PRIu64 "\n", arm->not_finite);
 }
 
 static void take_arm(void *context, const weir_check_arm *arm)
 {
     report *r = context;
-    const float tolerance = r->args->tolerance;
-    const bool passed = !arm->not_finite && (tolerance > 0 ? arm->max_relative_gap <= tolerance
-                                                           : arm->differing_logits == 0);
+    const bool passed = passes(arm, r->args->tolerance);
+    r->own_rounding |= arm->own_rounding;
     r->ok &= passed;
     progress_clear(&r->display.bar);
     json_object_array_add(r->arms, arm_to_json(arm));
     if (r->args->json)
         return;
+    if (arm->own_rounding) {
+        print_rounding(arm);
+        fflush(stdout);
+        return;
+    }
     if (json_count(r->arms) == 1)
         printf("%-20s %16s %12s %12s\n", "arm", "differing logits", "worst gap", "argmax flips");
     if (arm->skipped)
@@ -88,15 +126,19 @@ static int run(const cli_args *args)
         json_object_object_add(out, "tokens", json_object_new_uint64(request.n_tokens));
         json_object_object_add(out, "arms", json_object_get(r.arms));
         output_json(out);
+    } else if (status == WEIR_OK && r.ok && r.own_rounding) {
+        puts("The device picks the CPU's token wherever that is clear.");
     } else if (status == WEIR_OK && r.ok) {
         printf("Every arm agrees with one prefill of %zu tokens.\n", request.n_tokens);
     }
     if (status == WEIR_OK && !r.ok)
-        status = status_fail(&why, WEIR_NUMERIC, "%s: the check failed; %s", path.text,
-                             args->inject_fault
-                                 ? "--inject-fault should make it"
-                                 : "logits that are not finite mean damaged weights, and differing "
-                                   "ones a fault in Weir or in this machine");
+        status = status_fail(
+            &why, WEIR_NUMERIC, "%s: the check failed; %s", path.text,
+            args->inject_fault ? "--inject-fault should make it"
+            : r.own_rounding
+                ? "the device strays too far from the CPU on this model; use --device cpu"
+                : "logits that are not finite mean damaged weights, and differing "
+                  "ones a fault in Weir or in this machine");
     json_object_put(r.arms);
     weir_free(tokens);
     return output_finish(status, &why);
@@ -110,6 +152,8 @@ const cli_command command_check = {
     .details =
         "Compares the logits of one prefill with those of every other path: token by token,\n"
         "odd chunks, drafts, a restored snapshot, one thread, each CPU tier, and an empty\n"
-        "expert cache. Fails on any differing bit, and on any logit that is not finite.\n",
+        "expert cache. Fails on any differing bit, and on any logit that is not finite.\n"
+        "A Tenstorrent card rounds in its own way, so it is compared with the CPU's f32\n"
+        "precision instead, and fails where it picks another token than a clear favourite.\n",
     .run = run,
 };

@@ -1,9 +1,10 @@
 /* The self-check: the logits of one prefill, against those of every other path. */
+#include "engine/check.h"
+
 #include <math.h>
 #include <string.h>
 
 #include "base/size.h"
-#include "engine/model.h"
 #include "format/scalar.h"
 
 typedef enum {
@@ -26,25 +27,32 @@ typedef struct {
     weir_check_arm arm;
 } checker;
 
-static bool take_logits(void *context, size_t index, const float *logits)
+bool check_compare_logits(weir_check_arm *arm, const float *logits, const float *expected,
+                          size_t vocabulary)
 {
-    checker *c = context;
-    float *expected = c->reference + (c->first + index) * c->vocabulary;
-    if (c->recording)
-        memcpy(expected, logits, c->vocabulary * sizeof *logits);
     double largest = 0, gap = 0;
-    for (size_t i = 0; i < c->vocabulary; i++) {
-        c->arm.not_finite += !isfinite(logits[i]);
-        c->arm.differing_logits += float_bits(logits[i]) != float_bits(expected[i]);
+    for (size_t i = 0; i < vocabulary; i++) {
+        arm->not_finite += !isfinite(logits[i]) || !isfinite(expected[i]);
+        arm->differing_logits += float_bits(logits[i]) != float_bits(expected[i]);
         /* Not fmax: GCC 12 for AArch64 crashes as it vectorises that. */
         const double size = fabs((double)expected[i]), off = fabs((double)logits[i] - expected[i]);
         largest = size > largest ? size : largest;
         gap = off > gap ? off : gap;
     }
     if (gap > 0)
-        c->arm.max_relative_gap = fmax(c->arm.max_relative_gap, gap / largest);
-    c->arm.argmax_flips +=
-        sampler_argmax(logits, c->vocabulary) != sampler_argmax(expected, c->vocabulary);
+        arm->max_relative_gap = fmax(arm->max_relative_gap, gap / largest);
+    const bool flips = sampler_argmax(logits, vocabulary) != sampler_argmax(expected, vocabulary);
+    arm->argmax_flips += flips;
+    return flips;
+}
+
+static bool take_logits(void *context, size_t index, const float *logits)
+{
+    checker *c = context;
+    float *expected = c->reference + (c->first + index) * c->vocabulary;
+    if (c->recording)
+        memcpy(expected, logits, c->vocabulary * sizeof *logits);
+    check_compare_logits(&c->arm, logits, expected, c->vocabulary);
     return true;
 }
 
@@ -141,7 +149,7 @@ static weir_status run_arm(checker *c, weir_model *model, const char *name, feed
 {
     weir_sequence *sequence;
     STATUS_TRY(weir_sequence_open(model, &sequence, why));
-    c->arm = (weir_check_arm){.name = name};
+    c->arm = (weir_check_arm){.name = name, .positions = c->request.n_tokens};
     c->recording = how == FEED_WHOLE;
     c->first = 0;
     const weir_status status = how == FEED_DRAFTS ? feed_drafts(c, sequence, why)
@@ -278,11 +286,15 @@ weir_status weir_check(const char *path, const weir_options *options,
     if (c.request.split == 0)
         c.request.split = n_tokens / 2;
     c.options.cache_folder = NULL;
-    if (c.options.context == 0)
-        c.options.context = (int32_t)n_tokens;
     weir_model_info info = WEIR_MODEL_INFO_INIT;
     STATUS_TRY(weir_model_probe(path, &info, error));
     c.vocabulary = (size_t)info.vocabulary;
+    bool is_done;
+    STATUS_TRY(check_rounding(path, &c.options, &c.request, c.vocabulary, &is_done, error));
+    if (is_done)
+        return WEIR_OK;
+    if (c.options.context == 0)
+        c.options.context = (int32_t)n_tokens;
     const weir_status status = run_arms(&c, error);
     mem_free(c.reference);
     return status;

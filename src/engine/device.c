@@ -27,6 +27,11 @@ static bool is_auto(const weir_options *options)
     return !options->device || strcmp(options->device, "auto") == 0;
 }
 
+bool device_is_named(const weir_options *options)
+{
+    return !is_auto(options) && strcmp(options->device, "cpu") != 0;
+}
+
 static bool has_precision(const weir_options *options, const char *name)
 {
     return options->precision && strcmp(options->precision, name) == 0;

@@ -3,6 +3,9 @@
 
 #include "engine/model.h"
 
+/* Whether the options insist on a device. */
+bool device_is_named(const weir_options *options);
+
 /* Opens the device that the options name. Under "auto", one that is absent or unfit is no failure.
  */
 weir_status device_open(weir_model *model, const weir_options *options, weir_error *why);

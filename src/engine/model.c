@@ -153,7 +153,7 @@ void engine_pass_on_warnings(weir_model *model)
         model->warning(model->progress_context, message);
 }
 
-static weir_status load(weir_model *model, const weir_options *options, const engine_seams *seams,
+weir_status engine_load(weir_model *model, const weir_options *options, const engine_seams *seams,
                         weir_error *why)
 {
     weir_options settings = WEIR_OPTIONS_INIT;
@@ -212,7 +212,7 @@ weir_status engine_open(const char *path, const weir_options *options, const eng
     weir_model *model;
     weir_status status = create(path, options, seams, true, &model, why);
     if (status == WEIR_OK)
-        status = load(model, options, seams, why);
+        status = engine_load(model, options, seams, why);
     if (status == WEIR_OK)
         *out = model;
     else

@@ -78,6 +78,10 @@ weir_status engine_open(const char *path, const weir_options *options, const eng
 weir_status engine_prepare(const char *path, const weir_options *options, const engine_seams *seams,
                            weir_model **out, weir_error *why);
 
+/* The rest of engine_open, with the same options. It leaves out the trial that "auto" makes. */
+weir_status engine_load(weir_model *model, const weir_options *options, const engine_seams *seams,
+                        weir_error *why);
+
 /* planning.c. Places the layers, divides the ceiling, and decides what drafting it has room for. */
 weir_status engine_plan(weir_model *model, const weir_options *options, const engine_seams *seams,
                         size_t earlier_peak, weir_error *why);

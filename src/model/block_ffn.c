@@ -74,6 +74,21 @@ static void fetch_choices(model_pass *pass, size_t layer, size_t n_rows, backend
         &(op_copy){choices, pass->by_row, n_rows * n_chosen * sizeof(backend_choice)});
 }
 
+static void show_choices(model_pass *pass, size_t layer)
+{
+    const routing_observer *observer = &pass->decoder->observer;
+    const size_t n_chosen = pass->decoder->spec.layers[layer].n_chosen;
+    fetch_choices(pass, layer, pass->n_active, pass->choices);
+    if (!block_finish(pass))
+        return;
+    for (size_t i = 0; i < pass->n_wanted; i++) {
+        const size_t row = (size_t)pass->host_wanted[i];
+        observer->see(observer->context, layer, (size_t)pass->batch[row].position,
+                      pass->by_row + (pass->n_active == pass->n_rows ? row : i) * n_chosen,
+                      n_chosen);
+    }
+}
+
 /* The residual changes little from one layer to the next, so the next router can be tried on it
  * now. What comes out decides only what is read. */
 static void guess_next_layer(model_pass *pass, size_t layer)
@@ -150,6 +165,8 @@ weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why)
     const layer_spec *own = &spec->layers[layer];
     block_norm(pass, pass->decoder->layers[layer].ffn_norm, 0, pass->n_active);
     route_rows(pass, layer, pass->normed, pass->n_active, pass->choices);
+    if (pass->decoder->observer.see)
+        show_choices(pass, layer);
     branch_target target = block_target(pass, layer);
     weir_status status = WEIR_OK;
     bool has_shared = false;

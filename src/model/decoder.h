@@ -62,6 +62,13 @@ static inline size_t decoder_matrix_work(const store_matrix *matrix)
            (matrix->format && matrix->format->widen ? DECODER_FLOAT_WORK : 1);
 }
 
+/* For the self-check: is shown the experts of each row that wants logits, in each routed layer. */
+typedef struct {
+    void (*see)(void *context, size_t layer, size_t position, const backend_choice *choices,
+                size_t count); /* may be NULL */
+    void *context;
+} routing_observer;
+
 typedef struct {
     mem_budget *budget;
     const checkpoint *source; /* outlives the decoder */
@@ -93,6 +100,7 @@ typedef struct {
     /* Loaded. */
     backend_buffer *ends, *weights[SIDE_COUNT];
     expert_store *experts;
+    routing_observer observer;
 } model_decoder;
 
 /* Describes the model and finds each of its tensors, checking formats and shapes. */
