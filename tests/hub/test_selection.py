@@ -113,6 +113,7 @@ def test_models_that_share_a_quant_go_by_their_paths(hub, pull, fails):
     ("content", "quant", "cause"),
     [
         (named("config.json", "pytorch_model.bin"), "", "neither safetensors"),
+        (named("config.json", "model.q4nx"), "", "in Q4NX"),
         (named("config.json", "model.safetensors"), ":Q4_0", "no GGUF"),
         (named(SPLIT[0]), "", f"{SPLIT[1]} is missing"),
         (named("config.json", SHARDS[0]) | index_of(SHARDS), "", f"{SHARDS[1]} is missing"),

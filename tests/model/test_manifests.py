@@ -313,3 +313,18 @@ def test_glm_at_full_size(weir, reference_data, tmp_path, release):
     logits = f32_logits(weir, model.path, [0, 1, token], tmp_path, *options)
     print(f"The planted logit is {logits[-1, -1]}, and should be {expected[-1, -1]}.")
     np.testing.assert_allclose(logits, expected, rtol=1e-5)
+
+
+def test_a_device_that_widens_is_charged_twice_the_fp8_bytes(weir_json, reference_data, tmp_path):
+    model = build_sparse(reference_data, tmp_path, "Kolibri-1-fp8")
+    dense = {n: t for n, t in model.tensors.items() if ".experts." not in n and "embed" not in n}
+    fp8 = [tensor.size for tensor in dense.values() if tensor.dtype == "F8_E4M3"]
+    others = sum(
+        4 * tensor.shape[0] if len(tensor.shape) == 1 else tensor.size
+        for name, tensor in dense.items()
+        if tensor.dtype != "F8_E4M3" and not name.endswith("_scale_inv")
+    )
+    device = weir_json("plan", model.path, "--device", "tensix", "--memory", "64G")["device"]
+    assert (device["layers"], device["widened_matrices"], len(fp8)) == (50, 350, 350)
+    assert device["widened_bytes"] == 2 * sum(fp8)
+    assert device["resident_bytes"] == 2 * sum(fp8) + others
