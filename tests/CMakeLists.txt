@@ -34,6 +34,10 @@ foreach(source ${program_sources})
     add_dependencies(${name} weir-emulated)
     add_dependencies(device_suite ${name})
   endif()
+  if(name MATCHES "^test_tt_" AND TARGET weir-tensix)
+    add_dependencies(${name} weir-tensix)
+    add_dependencies(tenstorrent_suite ${name})
+  endif()
 endforeach()
 
 # bench/card_NAME.c times ops on a device, and becomes tests/bench_card_NAME.

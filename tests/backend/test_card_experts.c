@@ -74,14 +74,7 @@ typedef struct {
     bool exact;
 } routing;
 
-typedef struct {
-    twin *pair;
-    twin_experts experts;
-    backend_choice *choices;
-    twin_buffer in, sums;
-} routed_layer;
-
-static routed_layer open_layer(const ffn_kind *kind, const routing *how)
+static twin_routing open_layer(const ffn_kind *kind, const routing *how)
 {
     twin *pair = twin_open(&(twin_options){.limits = {.rows = how->limit_rows,
                                                       .columns = kind->columns,
@@ -90,7 +83,8 @@ static routed_layer open_layer(const ffn_kind *kind, const routing *how)
                                                       .n_chosen = how->n_chosen,
                                                       .expert_width = kind->width},
                                            .exact = how->exact});
-    routed_layer layer = {.pair = pair};
+    twin_routing layer = {
+        .pair = pair, .n_rows = how->n_rows, .n_chosen = how->n_chosen, .every = how->every};
     layer.experts = twin_random_experts(pair, shapes_of(kind), how->n_experts, how->skew);
     layer.choices = twin_random_choices(pair, how->n_rows, how->n_chosen, how->n_experts);
     layer.in = twin_floats(pair, how->n_rows * kind->columns, 1);
@@ -98,58 +92,11 @@ static routed_layer open_layer(const ffn_kind *kind, const routing *how)
     return layer;
 }
 
-static backend_matrix in_slot(backend_matrix matrix, backend_ref slot)
-{
-    matrix.weights = backend_at(slot, matrix.weights.offset);
-    matrix.scales.values = backend_at(slot, matrix.scales.values.offset);
-    return matrix;
-}
-
-static void run_on_cpu(const routed_layer *layer, const routing *how)
-{
-    twin *pair = layer->pair;
-    const size_t n_choices = how->n_rows * how->n_chosen;
-    backend_choice *rows = twin_host(pair, n_choices * sizeof *rows);
-    backend_expert *held = twin_host(pair, how->n_experts * sizeof *held);
-    size_t n_held = 0, n_listed = 0;
-    for (size_t expert = 0; expert < how->n_experts; expert += how->every) {
-        const size_t first = n_listed;
-        for (size_t i = 0; i < n_choices; i++)
-            if (layer->choices[i].index == (int32_t)expert)
-                rows[n_listed++] =
-                    (backend_choice){(int32_t)(i / how->n_chosen), layer->choices[i].weight};
-        const backend_ffn *ffn = &layer->experts.ffn;
-        const backend_ref slot =
-            backend_at(layer->experts.store.on[TWIN_CPU], expert * layer->experts.slot_bytes);
-        held[n_held++] = (backend_expert){
-            {in_slot(ffn->gate, slot), in_slot(ffn->up, slot), in_slot(ffn->down, slot)},
-            first,
-            n_listed - first};
-    }
-    backend *cpu = pair->on[TWIN_CPU];
-    cpu->ops->experts(cpu,
-                      &(op_experts){layer->sums.on[TWIN_CPU], layer->in.on[TWIN_CPU],
-                                    twin_copy(pair, rows, n_choices * sizeof *rows).on[TWIN_CPU],
-                                    how->n_rows, held, n_held});
-}
-
-static void run_on_device(const routed_layer *layer, const routing *how)
-{
-    twin *pair = layer->pair;
-    const twin_buffer slots = twin_slots(pair, &layer->experts, how->every);
-    const twin_buffer choices =
-        twin_copy(pair, layer->choices, how->n_rows * how->n_chosen * sizeof *layer->choices);
-    TWIN_RUN_ON_DEVICE(pair, slot_experts, .sums = layer->sums.on[side], .in = layer->in.on[side],
-                       .choices = choices.on[side], .slots = slots.on[side], .n_rows = how->n_rows,
-                       .n_experts = how->n_experts, .n_chosen = how->n_chosen,
-                       .ffn = layer->experts.ffn);
-}
-
 static void compare_experts(const ffn_kind *kind, routing how)
 {
-    const routed_layer layer = open_layer(kind, &how);
-    run_on_cpu(&layer, &how);
-    run_on_device(&layer, &how);
+    const twin_routing layer = open_layer(kind, &how);
+    twin_route_on_cpu(&layer);
+    twin_route_on_device(&layer);
     REQUIRE_SAME_BYTES(layer.pair, layer.sums);
     twin_close(layer.pair);
 }
@@ -188,9 +135,9 @@ TEST(an_output_that_does_not_fit_fails_the_next_wait)
     const float weights[] = {1e30f, -1e30f, NAN};
     for (size_t i = 0; i < 2 * COUNT_OF(weights); i++) {
         const routing how = {i % 2 ? 12 : 1, 4, 2, .every = 1, .limit_rows = 12};
-        const routed_layer layer = open_layer(&kinds[1], &how);
+        const twin_routing layer = open_layer(&kinds[1], &how);
         layer.choices[1].weight = weights[i / 2];
-        run_on_device(&layer, &how);
+        twin_route_on_device(&layer);
         weir_error why;
         REQUIRE(backend_finish(layer.pair->on[TWIN_DEVICE], &why) != WEIR_OK);
         REQUIRE_OK(backend_finish(layer.pair->on[TWIN_DEVICE], &why), why);

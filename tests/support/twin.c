@@ -60,11 +60,11 @@ const char *twin_plugin_folder(void)
     return dirname(dirname(program));
 }
 
-static void open_device(twin *pair, const plugin_options *options)
+static void open_device(twin *pair, const char *name, const plugin_options *options)
 {
     weir_error why;
-    REQUIRE_OK(plugin_open(&pair->on[TWIN_DEVICE], &pair->facts, twin_plugin_folder(),
-                           twin_device_name(), options, &why),
+    REQUIRE_OK(plugin_open(&pair->on[TWIN_DEVICE], &pair->facts, twin_plugin_folder(), name,
+                           options, &why),
                why);
 }
 
@@ -74,9 +74,10 @@ twin *twin_open(const twin_options *options)
     twin *pair = testing_alloc(1, sizeof *pair);
     pair->seed = 1;
     open_cpu(pair, options->exact);
-    open_device(pair, &(plugin_options){.memory_bytes = options->memory_bytes,
-                                        .exact = options->exact,
-                                        .native = options->native});
+    open_device(pair, options->device ? options->device : twin_device_name(),
+                &(plugin_options){.memory_bytes = options->memory_bytes,
+                                  .exact = options->exact,
+                                  .native = options->native});
     for (int side = 0; side < TWIN_SIDES; side++)
         REQUIRE_OK(pair->on[side]->ops->reserve(pair->on[side], &options->limits, &why), why);
     return pair;

@@ -26,6 +26,7 @@ typedef struct {
     backend_limits limits;
     bool exact, native;
     size_t memory_bytes; /* the device's ceiling, or 0 */
+    const char *device;  /* or NULL for twin_device_name */
 } twin_options;
 
 twin *twin_open(const twin_options *options);

@@ -80,3 +80,50 @@ backend_choice *twin_random_choices(twin *pair, size_t n_rows, size_t n_chosen, 
     }
     return choices;
 }
+
+static backend_matrix in_slot(backend_matrix matrix, backend_ref slot)
+{
+    matrix.weights = backend_at(slot, matrix.weights.offset);
+    matrix.scales.values = backend_at(slot, matrix.scales.values.offset);
+    return matrix;
+}
+
+void twin_route_on_cpu(const twin_routing *layer)
+{
+    twin *pair = layer->pair;
+    const size_t n_choices = layer->n_rows * layer->n_chosen, n_experts = layer->experts.n_experts;
+    backend_choice *rows = twin_host(pair, n_choices * sizeof *rows);
+    backend_expert *held = twin_host(pair, n_experts * sizeof *held);
+    size_t n_held = 0, n_listed = 0;
+    for (size_t expert = 0; expert < n_experts; expert += layer->every) {
+        const size_t first = n_listed;
+        for (size_t i = 0; i < n_choices; i++)
+            if (layer->choices[i].index == (int32_t)expert)
+                rows[n_listed++] =
+                    (backend_choice){(int32_t)(i / layer->n_chosen), layer->choices[i].weight};
+        const backend_ffn *ffn = &layer->experts.ffn;
+        const backend_ref slot =
+            backend_at(layer->experts.store.on[TWIN_CPU], expert * layer->experts.slot_bytes);
+        held[n_held++] = (backend_expert){
+            {in_slot(ffn->gate, slot), in_slot(ffn->up, slot), in_slot(ffn->down, slot)},
+            first,
+            n_listed - first};
+    }
+    backend *cpu = pair->on[TWIN_CPU];
+    cpu->ops->experts(cpu,
+                      &(op_experts){layer->sums.on[TWIN_CPU], layer->in.on[TWIN_CPU],
+                                    twin_copy(pair, rows, n_choices * sizeof *rows).on[TWIN_CPU],
+                                    layer->n_rows, held, n_held});
+}
+
+void twin_route_on_device(const twin_routing *layer)
+{
+    twin *pair = layer->pair;
+    const twin_buffer slots = twin_slots(pair, &layer->experts, layer->every);
+    const twin_buffer choices =
+        twin_copy(pair, layer->choices, layer->n_rows * layer->n_chosen * sizeof *layer->choices);
+    TWIN_RUN_ON_DEVICE(pair, slot_experts, .sums = layer->sums.on[side], .in = layer->in.on[side],
+                       .choices = choices.on[side], .slots = slots.on[side],
+                       .n_rows = layer->n_rows, .n_experts = layer->experts.n_experts,
+                       .n_chosen = layer->n_chosen, .ffn = layer->experts.ffn);
+}

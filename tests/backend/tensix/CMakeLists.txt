@@ -9,3 +9,12 @@ add_plugin(tensix ${tenstorrent_host_sources} card.cpp ${tenstorrent_folder}/ker
            ${tenstorrent_folder}/kernels/unit.cpp)
 target_include_directories(weir-tensix PRIVATE .)
 target_compile_options(weir-tensix PRIVATE -O2 -Wno-psabi)
+
+# What `make test-tenstorrent` runs.
+add_custom_target(tenstorrent_suite)
+add_dependencies(tenstorrent_suite weir)
+if(TARGET weir-tenstorrent)
+  # For the tests that must fail: inputs and partial sums pass through the matrix unit's registers.
+  add_tenstorrent_plugin(tf32 -DFROM=LOADS_EXACTLY\ =\ 0xff -DTO=LOADS_EXACTLY\ =\ 0xf8)
+  add_dependencies(tenstorrent_suite weir-tenstorrent weir-tf32)
+endif()

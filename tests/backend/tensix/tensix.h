@@ -106,11 +106,12 @@ LANEWISE floats greater(floats a, floats b)
 
 LANEWISE floats with_sign(floats magnitude, words top)
 {
-    return as_floats(as_words(magnitude) | (top & 0x80000000));
+    return as_floats((as_words(magnitude) & 0x7fffffff) | (top & 0x80000000));
 }
 
-LANEWISE floats sum_of_lanes(floats a)
+LANEWISE floats sum_of_lanes(uint32_t vector)
 {
+    floats a = read_floats(vector);
     for (int half = LANES / 2; half > 0; half /= 2)
         for (int i = 0; i < half; i++)
             a[i] += a[half + i];

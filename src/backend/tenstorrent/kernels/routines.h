@@ -6,11 +6,12 @@
 
 enum { VECTOR_A = SLOT_A * TILE_VECTORS, VECTOR_B = SLOT_B * TILE_VECTORS };
 enum { VECTOR_C = SLOT_C * TILE_VECTORS, VECTOR_ROWS = SLOT_ROWS * TILE_VECTORS };
+enum : uint32_t { SIGN_BIT = 0x80000000 };
 
 /* ---- Elementary functions, to about one unit in the last place ---- */
 
 /* It stays within e^-87 and e^80, so that a reciprocal is a normal number too. */
-LANEWISE floats exponential(floats x)
+LANEWISE floats exp_of(floats x)
 {
     x = greater(lesser(x, splat(80)), splat(-87));
     const floats shifted = fused(x, splat(0x1.715476p0f), splat(0x1.8p23f));
@@ -27,25 +28,25 @@ LANEWISE floats exponential(floats x)
 }
 
 /* Of a positive number. Negating the bits guesses within an eighth, and Newton does the rest. */
-LANEWISE floats reciprocal(floats x)
+LANEWISE floats reciprocal_of(floats x)
 {
     floats y = as_floats(splat_word(0x7ef311c7) - as_words(x));
-    const floats negative = -x;
+    const floats negative = with_sign(x, splat_word(SIGN_BIT));
     for (int step = 0; step < 4; step++)
         y = fused(fused(negative, y, splat(1)), y, y);
     return y;
 }
 
-LANEWISE floats sigmoid(floats x)
+LANEWISE floats sigmoid_of(floats x)
 {
-    return reciprocal(exponential(-x) + splat(1));
+    return reciprocal_of(exp_of(-x) + splat(1));
 }
 
 /* max(x, 0) + log(1 + e), where e = exp(-|x|) and the logarithm is 2 atanh(e / (2 + e)). */
-LANEWISE floats softplus(floats x)
+LANEWISE floats softplus_of(floats x)
 {
-    const floats e = exponential(lesser(x, -x));
-    const floats z = e * reciprocal(e + splat(2)), squared = z * z;
+    const floats e = exp_of(with_sign(x, splat_word(SIGN_BIT)));
+    const floats z = e * reciprocal_of(e + splat(2)), squared = z * z;
     floats series = fused(squared, splat(2.0f / 15), splat(2.0f / 13));
     series = fused(series, squared, splat(2.0f / 11));
     series = fused(series, squared, splat(2.0f / 9));
@@ -72,12 +73,12 @@ template <routine KIND> static void map_vectors(const request &job)
         } else if constexpr (KIND == ROUTINE_MULTIPLY_ADD) {
             a = fused(read_floats(VECTOR_B + v), read_floats(VECTOR_C + v), a);
         } else if constexpr (KIND == ROUTINE_EXP) {
-            a = exponential(a + splat(-s));
+            a = exp_of(a + splat(-s));
         } else if constexpr (KIND == ROUTINE_GATE) {
-            a = a * sigmoid(read_floats(VECTOR_B + v));
+            a = a * sigmoid_of(read_floats(VECTOR_B + v));
         } else {
-            a = softplus(a + read_floats(VECTOR_B + v));
-            a = exponential(a * read_floats(VECTOR_C + v));
+            a = softplus_of(a + read_floats(VECTOR_B + v));
+            a = exp_of(a * read_floats(VECTOR_C + v));
         }
         write_floats(VECTOR_A + v, a);
     }
@@ -151,12 +152,16 @@ template <weight_code CODE> LANEWISE floats add_products(floats sum, uint32_t at
 }
 
 /* The low nibbles of a chunk, or the high. The chunk after it has each lane's scales. */
-template <int HIGH> LANEWISE floats add_nibbles(floats sum, uint32_t at, uint32_t x)
+template <int HIGH> LANEWISE floats sum_nibbles(uint32_t at, uint32_t x)
 {
     floats scale = half_float(shift_left(read_words(at + 3), 16));
     scale = scale * whole_number(shift_right(read_words(at + 2), 8 * HIGH) & splat_word(63));
     floats least = -half_float(read_words(at + 3));
-    least = least * whole_number(shift_right(read_words(at + 2), 16 + 8 * HIGH) & splat_word(63));
+    /* SFPI 6 crashes on a bare product that only a later loop adds to something. */
+    least =
+        fused(least, whole_number(shift_right(read_words(at + 2), 16 + 8 * HIGH) & splat_word(63)),
+              splat(0));
+    floats sum = splat(0);
     for (uint32_t odd = 0; odd < 2; odd++) {
         words stored = shift_right(read_words(at + odd), 4 * HIGH);
         for (uint32_t plane = HIGH; plane < 8; plane += 2, stored = shift_right(stored, 8)) {
@@ -177,7 +182,8 @@ template <weight_code CODE, uint32_t PLANES> static void dot_rows(const request 
         floats sum = read_floats(VECTOR_A + r);
         for (uint32_t c = 0, x = VECTOR_B; c < n_chunks; c++, x += 2 * PLANES, at += 2) {
             if constexpr (CODE == CODE_Q4_K) {
-                sum = add_nibbles<1>(add_nibbles<0>(sum, at, x), at, x);
+                sum = sum + sum_nibbles<0>(at, x);
+                sum = sum + sum_nibbles<1>(at, x);
                 at += 2;
             } else if constexpr (CODE == CODE_FP8) {
                 const floats even = add_products<CODE>(splat(0), at, x);
@@ -190,7 +196,7 @@ template <weight_code CODE, uint32_t PLANES> static void dot_rows(const request 
         write_floats(VECTOR_A + r, sum);
     }
     for (uint32_t r = 0; folds && r < n_rows; r++)
-        write_floats(VECTOR_A + r, sum_of_lanes(read_floats(VECTOR_A + r)));
+        write_floats(VECTOR_A + r, sum_of_lanes(VECTOR_A + r));
 }
 
 static void dot_coded_rows(const request &job)

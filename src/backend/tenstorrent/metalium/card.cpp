@@ -13,6 +13,11 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default) /* with plugin.map, so that Metalium's logger is ours */
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#pragma GCC visibility pop
+
 #include <tt-metalium/allocator.hpp>
 #include <tt-metalium/device.hpp>
 #include <tt-metalium/host_api.hpp>
@@ -189,6 +194,11 @@ void configure_metalium()
     setenv("TT_METAL_SLOW_DISPATCH_MODE", "1", true);
     setenv("TT_LOGGER_LEVEL", "error", false);
     setenv("TT_LOGGER_FILE", "/dev/stderr", false);
+    if (getenv("TT_METAL_LOGGER_LEVEL"))
+        return; /* 0.59 read that as it was loaded */
+    const auto sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
+    spdlog::set_default_logger(std::make_shared<spdlog::logger>("", sink));
+    spdlog::set_level(spdlog::level::err);
 }
 
 void describe(tt_card &card, card_facts *facts)

@@ -157,12 +157,8 @@ void kernel_main()
 using floats = sfpi::vFloat;
 using words = sfpi::vUInt;
 
+#ifdef WEIR_MESH_DEVICE
 LANEWISE floats read_floats(uint32_t vector)
-{
-    return sfpi::dst_reg[vector];
-}
-
-LANEWISE words read_words(uint32_t vector)
 {
     return sfpi::dst_reg[vector];
 }
@@ -170,6 +166,25 @@ LANEWISE words read_words(uint32_t vector)
 LANEWISE void write_floats(uint32_t vector, floats values)
 {
     sfpi::dst_reg[vector] = values;
+}
+#else
+/* Where the index is not a constant, SFPI 6 puts the address modifier at Wormhole's bits. Only
+ * modifier 0 comes out right, so serve_requests makes that one move nothing. */
+LANEWISE floats read_floats(uint32_t vector)
+{
+    return __builtin_rvtt_sfpload(sfpi::SFPLOAD_MOD0_FMT_FP32, ADDR_MOD_0, 2 * vector);
+}
+
+LANEWISE void write_floats(uint32_t vector, floats values)
+{
+    __builtin_rvtt_sfpstore(values.get(), sfpi::SFPSTORE_MOD0_FMT_FP32, ADDR_MOD_0, 2 * vector);
+}
+#endif
+
+/* An integer load may convert from sign and magnitude; this one keeps every bit. */
+LANEWISE words read_words(uint32_t vector)
+{
+    return sfpi::reinterpret<words>(read_floats(vector));
 }
 
 LANEWISE floats splat(float value)
@@ -213,6 +228,7 @@ LANEWISE floats fused(floats a, floats b, floats c)
     return a * b + c;
 }
 
+/* These two swap registers behind the compiler's back, so neither argument may be used again. */
 LANEWISE floats lesser(floats a, floats b)
 {
     sfpi::vec_min_max(a, b);
@@ -231,9 +247,10 @@ LANEWISE floats with_sign(floats magnitude, words top)
 }
 
 /* The lanes are four groups of eight. A transpose adds the groups, and rotations each group. */
-LANEWISE floats sum_of_lanes(floats a)
+LANEWISE floats sum_of_lanes(uint32_t vector)
 {
-    floats b = a, c = a, d = a;
+    floats a = read_floats(vector), b = read_floats(vector);
+    floats c = read_floats(vector), d = read_floats(vector);
     sfpi::subvec_transp(a, b, c, d);
     floats sum = (a + b) + (c + d);
 #pragma GCC unroll 3
@@ -275,6 +292,7 @@ static void serve_requests()
 {
     init_sfpu(CB_TO_UNIT, CB_FROM_UNIT);
     MATH((llk_math_eltwise_unary_sfpu_init<SfpuType::unused, false>()));
+    MATH((addr_mod_t{}.set(ADDR_MOD_0)));
     for (bool stops = false; !stops;) {
         const request &job = await_request();
         stops = job.routine == ROUTINE_STOP;
