@@ -113,12 +113,16 @@ static void arrange_q4_block(word *nibbles, const word *block)
     }
 }
 
-static void arrange_row(word *row, const uint8_t *landed, uint32_t code, const panel &at)
+static void arrange_row(word *row, uint8_t *landed, uint32_t code, const panel &at)
 {
     if (code != CODE_Q4_K) {
         if (!at.in_place)
             move(row, landed, at.stored_bytes);
         return pad_with_zeros(row, at.n_words);
+    }
+    if (const uint32_t skew = (uintptr_t)landed % 4) { /* the processor reads only aligned words */
+        move(landed - skew, landed, at.stored_bytes);
+        landed -= skew;
     }
     const uint32_t n_blocks = at.n_columns / Q4_BLOCK;
     for (uint32_t b = 0; b < n_blocks; b++)

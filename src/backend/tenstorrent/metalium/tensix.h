@@ -228,18 +228,20 @@ LANEWISE floats fused(floats a, floats b, floats c)
     return a * b + c;
 }
 
-/* These two swap registers behind the compiler's back, so neither argument may be used again. */
+/* Not vec_min_max: SFPI 6 does not see that it changes its operands, and folds their old values. */
+/* clang-format off */
 LANEWISE floats lesser(floats a, floats b)
 {
-    sfpi::vec_min_max(a, b);
+    v_if (b < a) { a = b; } v_endif
     return a;
 }
 
 LANEWISE floats greater(floats a, floats b)
 {
-    sfpi::vec_min_max(a, b);
-    return b;
+    v_if (a < b) { a = b; } v_endif
+    return a;
 }
+/* clang-format on */
 
 LANEWISE floats with_sign(floats magnitude, words top)
 {
