@@ -15,6 +15,6 @@ add_custom_target(tenstorrent_suite)
 add_dependencies(tenstorrent_suite weir)
 if(TARGET weir-tenstorrent)
   # For the tests that must fail: inputs and partial sums pass through the matrix unit's registers.
-  add_tenstorrent_plugin(tf32 -DFROM=LOADS_EXACTLY\ =\ 0xff -DTO=LOADS_EXACTLY\ =\ 0xf8)
+  add_tenstorrent_plugin(tf32 "-DFROM=TF32_SLOTS = 0" "-DTO=TF32_SLOTS = 3")
   add_dependencies(tenstorrent_suite weir-tenstorrent weir-tf32)
 endif()

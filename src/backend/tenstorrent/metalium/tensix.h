@@ -284,10 +284,21 @@ static const request &await_request()
     return *(const request *)address;
 }
 
-/* The host has marked the buffer UnpackToDestFp32, or this would cut each word to tf32. */
+/* The host has marked CB_TO_UNIT as UnpackToDestFp32. Any other way in passes through the matrix
+ * unit's registers, which keep only tf32; the tests send some slots that way, and must then fail.
+ */
+enum { TF32_SLOTS = 0 };
+
 static inline void load_slot(const request &job, uint32_t slot)
 {
-    copy_tile(CB_TO_UNIT, job.tiles[slot], slot);
+    const uint32_t buffer = TF32_SLOTS >> slot & 1 ? CB_FROM_UNIT : CB_TO_UNIT;
+    if constexpr (TF32_SLOTS != 0) {
+        UNPACK((llk_unpack_reconfig_data_format_srca<DST_ACCUM_MODE>(buffer)));
+        copy_tile_to_dst_init_short(buffer);
+    }
+    copy_tile(buffer, job.tiles[slot], slot);
+    if constexpr (TF32_SLOTS != 0)
+        MATH((addr_mod_t{}.set(ADDR_MOD_0)));
 }
 
 static void serve_requests()
