@@ -10,12 +10,13 @@ export MODEL PROMPT
 # What the CUDA plug-in is compiled for, if there is nvcc. All architectures take minutes, and
 # `native` builds no plug-in on a machine without a card.
 CUDA_ARCHITECTURES ?= $(if $(shell command -v nvidia-smi),native,all)
-run test test-aarch64 test-cuda lint: CUDA_ARCHITECTURES = native
+run test test-aarch64 test-cuda tenstorrent test-tenstorrent lint: CUDA_ARCHITECTURES = native
 cuda-bundle: CUDA_ARCHITECTURES = all
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING \
 	-DWEIR_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)'
 
-.PHONY: all run test test-aarch64 test-cuda cuda-bundle device-suite lint clean
+.PHONY: all run test test-aarch64 test-cuda cuda-bundle device-suite tenstorrent test-tenstorrent \
+	lint clean
 MAKEFLAGS += --no-print-directory
 
 all:
@@ -71,6 +72,26 @@ cuda-bundle: device-suite
 	@scripts/make-bundle.sh $(BUILD) $(BUILD)/weir-cuda-tests
 	@tar -C $(BUILD) -czf $(BUILD)/weir-cuda-tests.tar.gz weir-cuda-tests
 	@du -h $(BUILD)/weir-cuda-tests.tar.gz
+
+# METALIUM is an SDK whose environment is already set. Without one, conda-forge's is installed.
+# SIMULATOR is wolfpine or a libttsim.so, for conda-forge's; without one, the tests take a card.
+TT_WORK = $(abspath $(BUILD))/tenstorrent
+TT_RUN = $(if $(METALIUM),,'$(TT_WORK)/venv/bin/python' scripts/tenstorrent/run.py \
+	--work '$(TT_WORK)' --simulator '$(SIMULATOR)' --)
+
+tenstorrent:
+	@scripts/install-packages.sh build test
+	@$(if $(METALIUM),,scripts/tenstorrent/install.sh '$(TT_WORK)')
+	@$(CONFIGURE) -DWEIR_METALIUM='$(or $(METALIUM),$(TT_WORK)/sdk)' $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --parallel $(JOBS) --target weir weir-tenstorrent
+
+test-tenstorrent: .venv/installed tenstorrent
+	@$(CONFIGURE) -DWEIR_TESTS=ON $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --parallel $(JOBS) --target tenstorrent_suite
+	@WEIR_BUILD=$(BUILD) WEIR_TEST_TENSTORRENT=tenstorrent $(TT_RUN) .venv/bin/python -m pytest \
+		tests/test_programs.py tests/backend/test_tenstorrent.py tests/engine/test_own_rounding.py \
+		-k '(not test_program or test_tt_) $(if $(filter wolfpine,$(SIMULATOR)),and not (slow_ or own_rounding))' \
+		$(PYTEST_FLAGS)
 
 C_FILES = $(shell find app bench examples include src tests -name '*.[ch]')
 CXX_FILES = $(shell find src tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')

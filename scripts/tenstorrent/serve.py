@@ -1,4 +1,4 @@
-"""Usage: serve.py [LIBTTSIM] HOST_PID. Answers Metalium 0.59's socket with wolfpine or ttsim."""
+"""Usage: serve.py wolfpine|LIBTTSIM COLUMNS ROWS HOST_PID. Answers Metalium 0.59's socket."""
 
 import ctypes
 import os
@@ -14,7 +14,7 @@ from framework.network.tt_noc import NUI
 from framework.sim.blackhole.__main__ import main as run_wolfpine
 
 Core = tuple[int, int]
-WORKERS = [(1, 2), (2, 2)]
+WORKER_COLUMNS, WORKER_ROWS = [*range(1, 8), *range(10, 17)], range(2, 12)
 
 
 class Ttsim:
@@ -25,9 +25,10 @@ class Ttsim:
     WINDOW_REGISTERS = BAR + 0x1FC00000
     SOFT_RESET, ALL_PROCESSORS, FIRST_PROCESSOR = 0xFFB121B0, 0x47800, 0x800
     DRAM = [(0, 0), (9, 0)]
-    FIRST_CLOCKS, MOST_CLOCKS = 500, 200_000
+    FIRST_CLOCKS, MOST_CLOCKS = 500, 400_000
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, workers: list[Core]) -> None:
+        self.workers = workers
         self.library = ctypes.CDLL(path)
         self.get = self.library.libttsim_pci_mem_rd_bytes
         self.put = self.library.libttsim_pci_mem_wr_bytes
@@ -43,24 +44,24 @@ class Ttsim:
 
     def write(self, core: Core, address: int, data: bytes) -> None:
         self.n_clocks = self.FIRST_CLOCKS
-        if data and core in WORKERS + self.DRAM:
+        if data and core in self.workers + self.DRAM:
             self.put(self.aim(core, address), data, len(data))
 
     def read(self, core: Core, address: int, size: int) -> bytes:
         """Time passes only here, and faster the longer the host polls."""
         data = ctypes.create_string_buffer(size)
-        if core in WORKERS + self.DRAM:
+        if core in self.workers + self.DRAM:
             self.library.libttsim_clock(self.n_clocks)
-            self.n_clocks = min(self.n_clocks * 5 // 4, self.MOST_CLOCKS)
+            self.n_clocks = min(self.n_clocks * 5 // 4, self.MOST_CLOCKS // len(self.workers))
             self.get(self.aim(core, address), data, size)
         return data.raw
 
     def assert_reset(self, core: Core) -> None:
-        if core in WORKERS:
+        if core in self.workers:
             self.write(core, self.SOFT_RESET, struct.pack("<I", self.ALL_PROCESSORS))
 
     def deassert_reset(self, core: Core) -> None:
-        if core in WORKERS:
+        if core in self.workers:
             held = self.ALL_PROCESSORS & ~self.FIRST_PROCESSOR
             self.write(core, self.SOFT_RESET, struct.pack("<I", held))
 
@@ -85,15 +86,16 @@ def end_with(host: int) -> None:
 
 
 def main() -> None:
-    *ttsim, host = sys.argv[1:]
+    simulator, columns, rows, host = sys.argv[1:]
+    workers = [(x, y) for x in WORKER_COLUMNS[: int(columns)] for y in WORKER_ROWS[: int(rows)]]
     threading.Thread(target=end_with, args=[int(host)], daemon=True).start()
     pair = pynng.Pair1
     pynng.Pair1 = lambda dial: pair(listen=dial, recv_max_size=0)  # 0.59 dials too
-    if ttsim:
-        Transport(os.environ["NNG_SOCKET_ADDR"]).serve(Ttsim(*ttsim))
+    if simulator != "wolfpine":
+        Transport(os.environ["NNG_SOCKET_ADDR"]).serve(Ttsim(simulator, workers))
         return
     ignore_broadcast_exclusions()
-    os.environ["TT_SIM_TENSIX_COORDS"] = ",".join(f"{x}-{y}" for x, y in WORKERS)
+    os.environ["TT_SIM_TENSIX_COORDS"] = ",".join(f"{x}-{y}" for x, y in workers)
     run_wolfpine([])
 
 

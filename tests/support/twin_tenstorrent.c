@@ -4,9 +4,14 @@
 
 static twin *shared;
 
-twin *tenstorrent_twin(void)
+const char *tenstorrent_name(void)
 {
     const char *name = getenv("WEIR_TEST_TENSTORRENT");
+    return name ? name : "tensix";
+}
+
+twin *tenstorrent_twin(void)
+{
     const backend_limits limits = {.rows = 40,
                                    .columns = 5120,
                                    .ffn_width = 1280,
@@ -19,8 +24,7 @@ twin *tenstorrent_twin(void)
                                    .n_chosen = 3,
                                    .expert_width = 1280};
     if (!shared)
-        shared =
-            twin_open(&(twin_options){limits, .exact = true, .device = name ? name : "tensix"});
+        shared = twin_open(&(twin_options){limits, .exact = true, .device = tenstorrent_name()});
     return shared;
 }
 

@@ -1,10 +1,11 @@
 /* One twin for a whole program: the CPU at the f32 precision, and the Tenstorrent plug-in that
- * WEIR_TEST_TENSTORRENT names, or else the stand-in. A simulator takes seconds to open, and a
- * minute for some tests; those whose names start with `slow_` take longer. */
+ * WEIR_TEST_TENSTORRENT names, or else the stand-in. Tests whose names start with `slow_` are too
+ * much for wolfpine. */
 #pragma once
 
 #include "support/twin.h"
 
+const char *tenstorrent_name(void);
 twin *tenstorrent_twin(void);
 
 /* Closes the twin, and returns its argument. */

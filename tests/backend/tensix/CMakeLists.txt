@@ -12,7 +12,7 @@ target_compile_options(weir-tensix PRIVATE -O2 -Wno-psabi)
 
 # What `make test-tenstorrent` runs.
 add_custom_target(tenstorrent_suite)
-add_dependencies(tenstorrent_suite weir)
+add_dependencies(tenstorrent_suite weir weir-tensix)
 if(TARGET weir-tenstorrent)
   # For the tests that must fail: inputs and partial sums pass through the matrix unit's registers.
   add_tenstorrent_plugin(tf32 "-DFROM=TF32_SLOTS = 0" "-DTO=TF32_SLOTS = 3")
