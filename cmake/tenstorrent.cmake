@@ -15,7 +15,9 @@ add_library(metalium_card OBJECT ${tenstorrent_folder}/metalium/card.cpp)
 set_target_properties(metalium_card PROPERTIES CXX_STANDARD 20 CXX_VISIBILITY_PRESET hidden)
 if(EXISTS ${WEIR_METALIUM}/include/tt-metalium/distributed.hpp)
   message(NOTICE "The Tenstorrent plug-in uses Metalium's MeshDevice interface.")
-  find_package(TT-Metalium REQUIRED HINTS ${WEIR_METALIUM})
+  list(PREPEND CMAKE_PREFIX_PATH ${WEIR_METALIUM}) # a hint would not reach the packages it needs
+  find_package(TT-Metalium REQUIRED)
+  list(POP_FRONT CMAKE_PREFIX_PATH)
   target_compile_definitions(metalium_card PRIVATE WEIR_MESH_DEVICE)
   target_link_libraries(metalium_card PUBLIC TT::Metalium)
 else() # its CMake package needs several that were not packaged with it

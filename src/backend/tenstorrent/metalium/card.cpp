@@ -5,37 +5,44 @@
  * DRAM. So a card runs just what a simulator does, and an op costs no launch. */
 #include "backend/tenstorrent/card.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
+#ifdef WEIR_MESH_DEVICE
+#include <tt-metalium/distributed.hpp>
+#include <tt-metalium/mesh_device.hpp>
+#else
 #pragma GCC visibility push(default) /* with plugin.map, so that Metalium's logger is ours */
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #pragma GCC visibility pop
+#endif
 
 #include <tt-metalium/allocator.hpp>
+#include <tt-metalium/circular_buffer_constants.h>
 #include <tt-metalium/device.hpp>
 #include <tt-metalium/host_api.hpp>
 
-#ifdef WEIR_MESH_DEVICE
-#include <tt-metalium/distributed.hpp>
-#include <tt-metalium/tt_metal.hpp>
-#else
-/* The packaged tt_metal.hpp includes a header that the package lacks. */
+/* From tt_metal.hpp. In 0.59 it includes a header that the package lacks, and current releases are
+ * emptying it; 0.81 still exports the first two. */
 namespace tt::tt_metal::detail
 {
-void LaunchProgram(IDevice *, Program &, bool wait_until_cores_done, bool force_slow_dispatch);
-void WaitProgramDone(IDevice *, Program &, bool dump_device_profile_results);
 bool WriteToDeviceDRAMChannel(IDevice *, int channel, uint32_t address, std::vector<uint32_t> &);
 bool ReadFromDeviceDRAMChannel(IDevice *, int channel, uint32_t address, uint32_t size,
                                std::vector<uint32_t> &);
-} // namespace tt::tt_metal::detail
+#ifndef WEIR_MESH_DEVICE
+void LaunchProgram(IDevice *, Program &, bool wait_until_cores_done, bool force_slow_dispatch);
+void WaitProgramDone(IDevice *, Program &, bool dump_device_profile_results);
 #endif
+} // namespace tt::tt_metal::detail
 
 extern "C" {
 #include "base/status.h"
@@ -43,6 +50,7 @@ extern const char controller_source[], unit_source[];
 }
 
 namespace metal = tt::tt_metal;
+using metal::CoreCoord, metal::CoreRange;
 
 struct tt_card {
     metal::IDevice *device = nullptr;
@@ -65,6 +73,14 @@ namespace
 #ifdef WEIR_MESH_DEVICE
 constexpr const char *INTERFACE = "MeshDevice";
 const std::map<std::string, std::string> DEFINES = {{"WEIR_MESH_DEVICE", "1"}};
+using metal::UnpackToDestMode;
+
+/* It would log to standard output, and what it throws says as much. TT_LOGGER_FILE=/dev/stderr
+ * will not do: it truncates the file that standard error goes to. */
+void quieten_logger()
+{
+    setenv("TT_METAL_LOGGER_LEVEL", "off", false);
+}
 
 void open_device(tt_card &card, int ordinal)
 {
@@ -72,6 +88,7 @@ void open_device(tt_card &card, int ordinal)
     card.device = card.mesh->get_devices().front();
 }
 
+/* The queue's own reads and writes would wait for the cores to stop; those of a channel do not. */
 void launch(tt_card &card, metal::Program program)
 {
     card.workload.add_program(metal::distributed::MeshCoordinateRange(card.mesh->shape()),
@@ -88,6 +105,16 @@ void close_device(tt_card &card)
 #else
 constexpr const char *INTERFACE = "single-device";
 const std::map<std::string, std::string> DEFINES;
+
+/* It would log to standard output. */
+void quieten_logger()
+{
+    if (getenv("TT_METAL_LOGGER_LEVEL"))
+        return; /* Metalium read that as it was loaded */
+    const auto sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
+    spdlog::set_default_logger(std::make_shared<spdlog::logger>("", sink));
+    spdlog::set_level(spdlog::level::err);
+}
 
 void open_device(tt_card &card, int ordinal)
 {
@@ -188,17 +215,11 @@ template <class F> weir_status guarded(weir_status failure, weir_error *why, F r
     }
 }
 
-/* Metalium takes its settings from the environment alone, and would log to standard output. */
+/* Metalium takes its settings from the environment alone. */
 void configure_metalium()
 {
     setenv("TT_METAL_SLOW_DISPATCH_MODE", "1", true);
-    setenv("TT_LOGGER_LEVEL", "error", false);
-    setenv("TT_LOGGER_FILE", "/dev/stderr", false);
-    if (getenv("TT_METAL_LOGGER_LEVEL"))
-        return; /* 0.59 read that as it was loaded */
-    const auto sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
-    spdlog::set_default_logger(std::make_shared<spdlog::logger>("", sink));
-    spdlog::set_level(spdlog::level::err);
+    quieten_logger();
 }
 
 void describe(tt_card &card, card_facts *facts)

@@ -140,7 +140,7 @@ void kernel_main()
 
 #ifdef WEIR_MESH_DEVICE
 #include <api/compute/common.h>
-#include <api/compute/eltwise_unary/eltwise_unary.h>
+#include <api/compute/compute_kernel_hw_startup.h>
 #include <api/compute/tile_move_copy.h>
 #else
 #include <compute_kernel_api/common.h>
@@ -160,16 +160,36 @@ using words = sfpi::vUInt;
 #ifdef WEIR_MESH_DEVICE
 LANEWISE floats read_floats(uint32_t vector)
 {
-    return sfpi::dst_reg[vector];
+    return sfpi::dst_reg[vector].mode<sfpi::DataLayout::F32>();
 }
 
 LANEWISE void write_floats(uint32_t vector, floats values)
 {
-    sfpi::dst_reg[vector] = values;
+    sfpi::dst_reg[vector].mode<sfpi::DataLayout::F32>() = values;
+}
+
+LANEWISE floats as_floats(words bits)
+{
+    return sfpi::as<floats>(bits);
+}
+
+LANEWISE words as_words(floats values)
+{
+    return sfpi::as<words>(values);
+}
+
+LANEWISE floats whole_number(words small)
+{
+    return sfpi::convert<floats>(sfpi::as<sfpi::vSMag>(small), sfpi::RoundMode::Nearest);
+}
+
+LANEWISE floats with_sign(floats magnitude, words top)
+{
+    return sfpi::copysgn(magnitude, as_floats(top));
 }
 #else
 /* Where the index is not a constant, SFPI 6 puts the address modifier at Wormhole's bits. Only
- * modifier 0 comes out right, so serve_requests makes that one move nothing. */
+ * modifier 0 comes out right, so start_unit makes that one move nothing. */
 LANEWISE floats read_floats(uint32_t vector)
 {
     return __builtin_rvtt_sfpload(sfpi::SFPLOAD_MOD0_FMT_FP32, ADDR_MOD_0, 2 * vector);
@@ -178,23 +198,6 @@ LANEWISE floats read_floats(uint32_t vector)
 LANEWISE void write_floats(uint32_t vector, floats values)
 {
     __builtin_rvtt_sfpstore(values.get(), sfpi::SFPSTORE_MOD0_FMT_FP32, ADDR_MOD_0, 2 * vector);
-}
-#endif
-
-/* An integer load may convert from sign and magnitude; this one keeps every bit. */
-LANEWISE words read_words(uint32_t vector)
-{
-    return sfpi::reinterpret<words>(read_floats(vector));
-}
-
-LANEWISE floats splat(float value)
-{
-    return floats(value);
-}
-
-LANEWISE words splat_word(uint32_t value)
-{
-    return words(value);
 }
 
 LANEWISE floats as_floats(words bits)
@@ -210,6 +213,28 @@ LANEWISE words as_words(floats values)
 LANEWISE floats whole_number(words small)
 {
     return sfpi::int32_to_float(sfpi::reinterpret<sfpi::vInt>(small), 0);
+}
+
+LANEWISE floats with_sign(floats magnitude, words top)
+{
+    return sfpi::setsgn(magnitude, as_floats(top));
+}
+#endif
+
+/* An integer load may convert from sign and magnitude; this one keeps every bit. */
+LANEWISE words read_words(uint32_t vector)
+{
+    return as_words(read_floats(vector));
+}
+
+LANEWISE floats splat(float value)
+{
+    return floats(value);
+}
+
+LANEWISE words splat_word(uint32_t value)
+{
+    return words(value);
 }
 
 LANEWISE words shift_left(words bits, int places)
@@ -242,11 +267,6 @@ LANEWISE floats greater(floats a, floats b)
     return a;
 }
 /* clang-format on */
-
-LANEWISE floats with_sign(floats magnitude, words top)
-{
-    return sfpi::setsgn(magnitude, as_floats(top));
-}
 
 /* The lanes are four groups of eight. A transpose adds the groups, and rotations each group. */
 LANEWISE floats sum_of_lanes(uint32_t vector)
@@ -284,6 +304,47 @@ static const request &await_request()
     return *(const request *)address;
 }
 
+#ifdef WEIR_MESH_DEVICE
+static inline void start_unit()
+{
+    compute_kernel_hw_startup(CB_TO_UNIT, CB_FROM_UNIT);
+    copy_init(CB_TO_UNIT);
+    MATH((llk_math_eltwise_unary_sfpu_init<SfpuType::unused, DST_ACCUM_MODE>()));
+}
+
+static inline void switch_and_copy(uint32_t buffer, uint32_t tile, uint32_t slot)
+{
+    reconfig_data_format_srca(buffer);
+    copy_init(buffer);
+    copy_tile(buffer, tile, slot);
+}
+
+static inline void compute(const request &job)
+{
+    MATH((_llk_math_eltwise_unary_sfpu_params_(run_routine, 0, VectorMode::None, job)));
+}
+#else
+static inline void start_unit()
+{
+    init_sfpu(CB_TO_UNIT, CB_FROM_UNIT);
+    MATH((llk_math_eltwise_unary_sfpu_init<SfpuType::unused, false>()));
+    MATH((addr_mod_t{}.set(ADDR_MOD_0)));
+}
+
+static inline void switch_and_copy(uint32_t buffer, uint32_t tile, uint32_t slot)
+{
+    UNPACK((llk_unpack_reconfig_data_format_srca<DST_ACCUM_MODE>(buffer)));
+    copy_tile_to_dst_init_short(buffer);
+    copy_tile(buffer, tile, slot);
+    MATH((addr_mod_t{}.set(ADDR_MOD_0)));
+}
+
+static inline void compute(const request &job)
+{
+    MATH((llk_math_eltwise_unary_sfpu_params<false>(run_routine, 0, (int)VectorMode::None, job)));
+}
+#endif
+
 /* The host has marked CB_TO_UNIT as UnpackToDestFp32. Any other way in passes through the matrix
  * unit's registers, which keep only tf32; the tests send some slots that way, and must then fail.
  */
@@ -292,20 +353,15 @@ enum { TF32_SLOTS = 0 };
 static inline void load_slot(const request &job, uint32_t slot)
 {
     const uint32_t buffer = TF32_SLOTS >> slot & 1 ? CB_FROM_UNIT : CB_TO_UNIT;
-    if constexpr (TF32_SLOTS != 0) {
-        UNPACK((llk_unpack_reconfig_data_format_srca<DST_ACCUM_MODE>(buffer)));
-        copy_tile_to_dst_init_short(buffer);
-    }
-    copy_tile(buffer, job.tiles[slot], slot);
     if constexpr (TF32_SLOTS != 0)
-        MATH((addr_mod_t{}.set(ADDR_MOD_0)));
+        switch_and_copy(buffer, job.tiles[slot], slot);
+    else
+        copy_tile(buffer, job.tiles[slot], slot);
 }
 
 static void serve_requests()
 {
-    init_sfpu(CB_TO_UNIT, CB_FROM_UNIT);
-    MATH((llk_math_eltwise_unary_sfpu_init<SfpuType::unused, false>()));
-    MATH((addr_mod_t{}.set(ADDR_MOD_0)));
+    start_unit();
     for (bool stops = false; !stops;) {
         const request &job = await_request();
         stops = job.routine == ROUTINE_STOP;
@@ -313,8 +369,7 @@ static void serve_requests()
         for (uint32_t slot = 0; slot < SLOT_COUNT; slot++)
             if (job.loaded >> slot & 1)
                 load_slot(job, slot);
-        MATH((
-            llk_math_eltwise_unary_sfpu_params<false>(run_routine, 0, (int)VectorMode::None, job)));
+        compute(job);
         tile_regs_commit();
         cb_pop_front(CB_REQUEST, 1);
         tile_regs_wait();
