@@ -1,4 +1,4 @@
-"""The Tenstorrent plug-in's failures: sums at tf32, and a card that is lost."""
+"""The Tenstorrent plug-in's failures: sums at tf32, and a card that is absent or lost."""
 
 import os
 import re
@@ -28,6 +28,14 @@ def test_a_sum_through_the_matrix_unit_fails_its_gate(build, program, name):
     assert done.returncode == 1
     error = float(re.search(r"error (\S+)\n", done.stdout)[1])
     assert 1e-5 < error < 0.1  # what ten bits of mantissa lose, and no other fault
+
+
+def test_an_absent_card_is_an_error(build, weir, monkeypatch):
+    if not (build / "libweir-tenstorrent.so").exists() or os.path.exists("/dev/tenstorrent"):
+        pytest.skip("needs the Metalium SDK and no card; run make test-tenstorrent on a simulator")
+    monkeypatch.delenv("TT_METAL_SIMULATOR", raising=False)
+    error = weir("plan", MODELS / "qwen35", "--device", "tenstorrent", status=1).stderr
+    assert "no card or no tt-kmd driver; use --device cpu" in error
 
 
 def test_a_lost_card_is_an_error_with_a_remedy(weir):

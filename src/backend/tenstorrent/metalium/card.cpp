@@ -5,6 +5,8 @@
  * DRAM. So a card runs just what a simulator does, and an op costs no launch. */
 #include "backend/tenstorrent/card.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
@@ -198,7 +200,7 @@ metal::Program make_program(const tt_card &card)
 /* Metalium has one state for the whole process, and two sets of kernels cannot share a card. */
 std::atomic<bool> is_taken;
 
-/* No exception may cross into C. Metalium's messages end in a backtrace. */
+/* No exception may cross into C. Metalium's messages lie between a source line and a backtrace. */
 template <class F> weir_status guarded(weir_status failure, weir_error *why, F run)
 {
     try {
@@ -207,7 +209,9 @@ template <class F> weir_status guarded(weir_status failure, weir_error *why, F r
     } catch (const std::exception &error) {
         std::string text = error.what();
         text.erase(std::min(text.find("backtrace:"), text.size()));
-        text.erase(text.find_last_not_of(" \n") + 1);
+        if (const size_t at = text.rfind("info:\n"); at != text.npos)
+            text.erase(0, at + strlen("info:\n"));
+        text.erase(text.find_last_not_of(" .\n") + 1);
         std::replace(text.begin(), text.end(), '\n', ' ');
         return status_fail(why, failure, "Metalium failed: %s", text.c_str());
     } catch (...) {
@@ -222,6 +226,11 @@ void configure_metalium()
     quieten_logger();
 }
 
+bool is_simulated()
+{
+    return getenv("TT_METAL_SIMULATOR") != nullptr;
+}
+
 void describe(tt_card &card, card_facts *facts)
 {
     metal::IDevice &device = *card.device;
@@ -234,7 +243,7 @@ void describe(tt_card &card, card_facts *facts)
     const CoreCoord grid = device.compute_with_storage_grid_size();
     facts->memory_bytes = n_stripes * CARD_STRIPE * card.n_banks;
     facts->n_cores = grid.x * grid.y;
-    facts->is_simulated = getenv("TT_METAL_SIMULATOR") != nullptr;
+    facts->is_simulated = is_simulated();
     snprintf(facts->name, sizeof facts->name, "Tenstorrent Blackhole%s (%zu cores, %s interface)",
              facts->is_simulated ? " simulator" : "", facts->n_cores, INTERFACE);
 }
@@ -250,6 +259,9 @@ std::pair<int, uint32_t> in_bank(const tt_card &card, card_address address)
 
 weir_status card_open(tt_card **out, card_facts *facts, int ordinal, weir_error *why)
 {
+    if (!is_simulated() && access("/dev/tenstorrent", F_OK) != 0) /* 0.59 would crash */
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "there is no /dev/tenstorrent, so no card or no tt-kmd driver");
     if (is_taken.exchange(true))
         return status_fail(why, WEIR_UNSUPPORTED, "another model of this process has the card");
     tt_card *card = nullptr;
