@@ -78,7 +78,7 @@ static const option_row options[] = {
     {"chunk", 0, GROUP_LOAD, COUNT, AT(load.chunk), "N", "most rows per forward pass (default: planned)", 1, MAX_TOKENS},
     {"threads", 0, GROUP_LOAD, COUNT, AT(load.threads), "N", "compute threads (default: the physical cores)", 1, 1024},
     {"device", 0, GROUP_LOAD, TEXT, AT(load.device), "NAME", "auto, cpu, cuda[:N] or tenstorrent[:N] (default: CUDA if there is a GPU)", 0, 0},
-    {"device-memory", 0, GROUP_LOAD, SIZE, AT(load.device_memory_bytes), "SIZE", "ceiling on the GPU's memory (default: what is free)", 1, 0},
+    {"device-memory", 0, GROUP_LOAD, SIZE, AT(load.device_memory_bytes), "SIZE", "ceiling on the device's memory (default: what is free)", 1, 0},
     {"cpu-tier", 0, GROUP_LOAD, CHOICE, AT(load.cpu_tier), "portable|avx2|avxvnni|avx512|neon", "cap the kernels (default: the best present)", 0, 0},
     {"precision", 0, GROUP_LOAD, CHOICE, AT(load.precision), "fast|f32|native", "f32 rounds no activation (default: fast)", 0, 0},
     {"resident-format", 0, GROUP_LOAD, CHOICE, AT(load.resident_format), "stored|q8_0", "q8_0 quantises a float dense part: faster, less exact", 0, 0},

@@ -414,7 +414,7 @@ static inline weir_status backend_no_memory(backend *self, weir_error *why, cons
     if (backend_finish(self, why) == WEIR_IO)
         return WEIR_IO;
     return status_fail(why, WEIR_NO_MEMORY,
-                       "the GPU is out of memory for %s; raise --device-memory, close what else "
+                       "the device is out of memory for %s; raise --device-memory, close what else "
                        "uses it, or use --device cpu",
                        what);
 }

@@ -64,10 +64,11 @@ weir_status engine_check_tokens(const weir_model *model, const int32_t *tokens, 
     STATUS_TRY(engine_check_exact(model, total, why));
     if (total > context && model->context_is_planned && context < spec->trained_context &&
         model->sides[SIDE_DEVICE] && context == model->device_context)
-        return status_fail(why, WEIR_CONTEXT_FULL,
-                           "the prompt has %zu tokens, but the GPU has room for a context of %zu; "
-                           "shorten it, or raise --context, which moves layers to the CPU",
-                           total, context);
+        return status_fail(
+            why, WEIR_CONTEXT_FULL,
+            "the prompt has %zu tokens, but the device has room for a context of %zu; "
+            "shorten it, or raise --context, which moves layers to the CPU",
+            total, context);
     if (total > context && model->context_is_planned && context < spec->trained_context)
         return status_fail(why, WEIR_CONTEXT_FULL,
                            "the prompt has %zu tokens, but the memory ceiling leaves a context of "

@@ -24,7 +24,7 @@ weir_status placement_make(const placement_input *in, store_placement *out, weir
     const size_t least = bytes_for(in, at);
     if (least > in->room)
         return status_fail(why, WEIR_NO_MEMORY,
-                           "%s of the GPU's memory is too little for this model; it needs "
+                           "%s of the device's memory is too little for this model; it needs "
                            "--device-memory %zuM or more, or --device cpu",
                            size_format(in->ceiling).text, (least + in->overhead) / MIB + 1);
 

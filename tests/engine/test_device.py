@@ -171,7 +171,7 @@ def test_each_failed_allocation_is_reported_or_survived(weir, weir_json, counted
         failing = {"WEIR_EMULATED_FAIL_ALLOCATION": str(nth)}
         done = weir(*greedy(2), *EMULATED, "--json", env=failing, status=(0, 1))
         if done.returncode:
-            assert "the GPU is out of memory" in done.stderr
+            assert "the device is out of memory" in done.stderr
             refused += 1
         else:
             assert json.loads(done.stdout)["ids"] == expected["ids"]
