@@ -7,8 +7,7 @@
 
 #define MEMORY_RATE 512e9 /* a P150's, by its data sheet */
 #define LINK_RATE 4e9     /* a guess at the CPU's writes through PCIe; Metalium's DMA is not used */
-#define COMPILER_BYTES (64 * MIB) /* that Metalium may yet take of the host, to start the kernels  \
-                                   */
+#define COMPILER_BYTES (64 * MIB) /* of the host, that starting the kernels may take */
 enum { CARD_PATIENCE = 120, SIMULATOR_PATIENCE = 3600 }; /* seconds */
 
 /* Not before the first buffer, so that a plan compiles nothing. */
