@@ -85,7 +85,7 @@ def copy_sdk(sdk: Path, home: Path) -> None:
 
 def write_launcher(path: Path, arguments: list[str]) -> None:
     """Metalium runs it with no standard streams, and would wait for ever if the simulator died."""
-    command = [sys.executable, str(Path(__file__).resolve().with_name("serve.py")), *arguments]
+    command = [sys.executable, str(Path(__file__).resolve().with_name("simulator.py")), *arguments]
     partial = path.with_suffix(f".{os.getpid()}")
     partial.write_text(
         "#!/bin/sh\n"

@@ -1,4 +1,4 @@
-"""Usage: serve.py wolfpine|LIBTTSIM COLUMNS ROWS HOST_PID. Answers Metalium 0.59's socket."""
+"""Usage: simulator.py wolfpine|LIBTTSIM COLUMNS ROWS HOST_PID. Answers Metalium 0.59."""
 
 import ctypes
 import os
