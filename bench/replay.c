@@ -143,7 +143,7 @@ static size_t replay_weir(const trace *t, size_t layer_slots)
     for (size_t i = 0; i < t->n_experts; i++)
         experts[i].matrices[EXPERT_GATE].extent.bytes = 1;
     for (size_t i = 0; i < t->n_layers; i++)
-        at[i] = (store_layer){experts, t->n_experts};
+        at[i] = (store_layer){experts, .n_experts = t->n_experts};
     const store_layers layers = {at, t->n_layers, t->n_experts};
     backend device = {.ops = &ops};
     mem_budget budget = {.limit = SIZE_MAX / 2};
