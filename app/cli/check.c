@@ -10,10 +10,14 @@ static const char default_prompt[] =
     "wheels, and engineers still use them to measure flow: double the depth above the crest, and "
     "about 2.83 times as much water passes. Fish need a ladder beside one to swim upstream.";
 
+/* Where fewer router choices agree, a fault is the likelier cause. */
+#define LIKELY_ROUNDING 0.9
+
 typedef struct {
     const cli_args *args;
     json_object *arms;
     bool ok, own_rounding;
+    bool may_be_rounding; /* that failed it, by changing a router's choice */
     loaded_model display; /* only its progress bar */
 } report;
 
@@ -71,6 +75,9 @@ static void take_arm(void *context, const weir_check_arm *arm)
     report *r = context;
     const bool passed = passes(arm, r->args->tolerance);
     r->own_rounding |= arm->own_rounding;
+    r->may_be_rounding |= !arm->not_finite && arm->argmax_flips > arm->excused_flips &&
+                          arm->agreeing_choices < arm->router_choices &&
+                          router_agreement(arm) > LIKELY_ROUNDING;
     r->ok &= passed;
     progress_clear(&r->display.bar);
     json_object_array_add(r->arms, arm_to_json(arm));
@@ -92,6 +99,19 @@ static void take_arm(void *context, const weir_check_arm *arm)
                : arm->not_finite ? "FAILED: not finite"
                                  : "FAILED");
     fflush(stdout);
+}
+
+static const char *explain_failure(const report *r)
+{
+    if (r->args->inject_fault)
+        return "--inject-fault should make it";
+    if (r->may_be_rounding)
+        return "a few router choices differ, which rounding alone can cause; compare the "
+               "perplexity that `weir score` gives on the device and with --device cpu";
+    if (r->own_rounding)
+        return "the device strays too far from the CPU on this model; use --device cpu";
+    return "logits that are not finite mean damaged weights, and differing ones a fault in Weir "
+           "or in this machine";
 }
 
 static int run(const cli_args *args)
@@ -132,13 +152,8 @@ static int run(const cli_args *args)
         printf("Every arm agrees with one prefill of %zu tokens.\n", request.n_tokens);
     }
     if (status == WEIR_OK && !r.ok)
-        status = status_fail(
-            &why, WEIR_NUMERIC, "%s: the check failed; %s", path.text,
-            args->inject_fault ? "--inject-fault should make it"
-            : r.own_rounding
-                ? "the device strays too far from the CPU on this model; use --device cpu"
-                : "logits that are not finite mean damaged weights, and differing "
-                  "ones a fault in Weir or in this machine");
+        status = status_fail(&why, WEIR_NUMERIC, "%s: the check failed; %s", path.text,
+                             explain_failure(&r));
     json_object_put(r.arms);
     weir_free(tokens);
     return output_finish(status, &why);

@@ -242,6 +242,14 @@ def test_the_check_can_fail(check):
     assert arm["router_agreement"] < 0.9
 
 
+def test_a_changed_router_choice_is_not_blamed_on_the_device(weir):
+    """On the default prompt, this fixture's BF16 weights tip a close choice."""
+    command = ("check", MODELS / "kolibri-moe-fp8", "--device", "tensix")
+    assert "rounding alone can cause" in weir(*command, status=1).stderr
+    command = ("check", MODELS / "kolibri-moe", "--device", "tensix", "--tolerance", 1e-9)
+    assert "strays too far" in weir(*command, status=1).stderr
+
+
 def test_a_tolerance_also_bounds_the_gap(check):
     arm = check(MODELS / "kolibri-moe-fp8", "--tolerance", 1e-4, status=1)
     assert arm["argmax_flips"] == arm["excused_flips"]
