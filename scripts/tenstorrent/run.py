@@ -110,6 +110,8 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"{options.work} has no SDK; run scripts/tenstorrent/install.sh on it")
     if not (1 <= options.columns <= 14 and 1 <= options.rows <= 10):
         parser.error("a Blackhole has up to 14 columns and 10 rows")
+    if options.columns * options.rows not in (1, 2, 4, 8, 16, 32, 64, 120):
+        parser.error("give a power of two of cores, or 120; Metalium crashes on most other numbers")
     if options.simulator not in ("", "wolfpine"):
         if not os.path.isfile(options.simulator):
             parser.error(f"{options.simulator} is no file; give wolfpine, or a libttsim.so")
@@ -134,9 +136,10 @@ def main() -> None:
             home / "run.sh", [options.simulator, str(options.columns), str(options.rows)]
         )
         os.environ["TT_METAL_SIMULATOR"] = str(home)
-    os.environ.update(
-        TT_METAL_HOME=str(home), TT_METAL_CACHE=str(home / "cache"), USER=getpass.getuser()
-    )
+    user = getpass.getuser()
+    os.environ.update(TT_METAL_HOME=str(home), TT_METAL_CACHE=str(home / "cache"), LOGNAME=user)
+    # A simulator's socket is named after $USER and the second, so two runs could share one.
+    os.environ["USER"] = f"{user}.{os.getpid()}" if options.simulator else user
     try:
         os.execvp(options.command[0], options.command)
     except OSError as error:
