@@ -44,7 +44,7 @@ function(choose_architectures out wanted)
   set(${out} "${chosen}" PARENT_SCOPE)
 endfunction()
 
-if(NOT WEIR_CUDA OR WEIR_SANITIZE)
+if(NOT WEIR_CUDA OR WEIR_SANITIZE OR WEIR_FUZZ)
   return()
 endif()
 find_program(WEIR_NVCC nvcc HINTS ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)

@@ -24,6 +24,10 @@ function(add_kernels build)
       $<$<C_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   elseif(WEIR_SANITIZE_THREADS AND arg_VECTORS) # --cpu-tier portable checks the same accesses
     target_compile_options(kernels_${build} PRIVATE -g0 -fno-sanitize=thread)
+  elseif(WEIR_FUZZ AND arg_VECTORS) # the fuzz targets take the portable tier
+    target_compile_options(kernels_${build} PRIVATE -g0 -O0 -fno-sanitize=all)
+  elseif(WEIR_FUZZ) # their accesses are checked, but their loops would only mislead the search
+    target_compile_options(kernels_${build} PRIVATE -fno-sanitize=fuzzer-no-link)
   endif()
   target_include_directories(kernels_${build} PRIVATE ${cpu_folder}/${arg_VECTORS})
   set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:kernels_${build}> PARENT_SCOPE)

@@ -1,5 +1,6 @@
-# test_NAME.c is a cmocka program, and any other C file outside support/ a driver that a Python test
-# runs. Each becomes tests/NAME in the build folder. pytest runs them all; so does ctest the former.
+# test_NAME.c is a cmocka program, and any other C file outside support/ and fuzz/ a driver that a
+# Python test runs. Each becomes tests/NAME in the build folder. pytest runs them all; so does ctest
+# the former.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
@@ -22,7 +23,7 @@ if(TARGET weir-cuda)
 endif()
 
 file(GLOB program_sources CONFIGURE_DEPENDS */*.c)
-list(REMOVE_ITEM program_sources ${support_sources})
+list(FILTER program_sources EXCLUDE REGEX "/(support|fuzz)/[^/]*$")
 foreach(source ${program_sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/poison.h"
 #include "base/size.h"
 
 /* Larger blocks are mapped, since the heap keeps freed memory resident, outside the budget. */
