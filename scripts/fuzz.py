@@ -46,7 +46,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def wait(child: subprocess.Popen[bytes], limit: float | None) -> float:
-    """Wait for a fuzzer, ask it to stop at the limit of CPU time, and give the time that it took."""
+    """Wait for a fuzzer, stop it at the limit of CPU time, and give the time that it took."""
     seconds = 0.0
     while child.poll() is None:
         seconds = cpu_seconds(child.pid)
