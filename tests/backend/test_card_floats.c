@@ -1,6 +1,7 @@
 /* Products that a device runs in floating point: float weights, and any weights when exact. */
 #include <math.h>
 
+#include "card_formats.h"
 #include "float_cases.h"
 
 static const format_id float_formats[] = {FORMAT_F32, FORMAT_F16, FORMAT_BF16, FORMAT_FP8};
@@ -66,7 +67,7 @@ TEST(tiles_of_every_height_give_the_cpus_bits)
 TEST(an_exact_product_decodes_every_format)
 {
     twin *pair = open_for(NATIVE, 35, 1280); /* which must not touch an exact product */
-    for (format_id id = 0; id < FORMAT_COUNT; id++) {
+    for (format_id id = taken_from(pair, 0); id < FORMAT_COUNT; id = taken_from(pair, id + 1)) {
         const size_t columns = format_get(id)->block_weights > NUMERICS_BLOCK ? 1280 : 1120;
         const twin_matrix w = twin_random_matrix(pair, twin_shape(id, 21, columns));
         compare_each_kernel(pair, &w, true);

@@ -1,5 +1,5 @@
 /* Products in which each head has its own rows of a matrix give the CPU's bits on a device. */
-#include "support/twin.h"
+#include "card_formats.h"
 
 enum { N_HEADS = 3, MOST_ROWS = 70 };
 
@@ -37,7 +37,7 @@ static void compare_heads(twin *pair, backend_matrix shape, size_t n_own, size_t
 static void compare_every_format(bool exact, bool transposed, size_t n_own, size_t n_rows)
 {
     twin *pair = open_for(256, exact);
-    for (format_id id = 0; id < FORMAT_COUNT; id++) {
+    for (format_id id = taken_from(pair, 0); id < FORMAT_COUNT; id = taken_from(pair, id + 1)) {
         const size_t columns = format_get(id)->block_weights > NUMERICS_BLOCK ? 256 : 160;
         compare_heads(pair, twin_shape(id, 0, columns), n_own, n_rows, transposed);
     }

@@ -3,12 +3,12 @@
 #include <math.h>
 #include <string.h>
 
-#include "support/twin.h"
+#include "card_formats.h"
 
 /* The first from `id` on, or FORMAT_COUNT. */
-static format_id integer_from(format_id id)
+static format_id integer_from(const twin *pair, format_id id)
 {
-    while (id < FORMAT_COUNT && !format_get(id)->unpack)
+    while ((id = taken_from(pair, id)) < FORMAT_COUNT && !format_get(id)->unpack)
         id++;
     return id;
 }
@@ -65,10 +65,27 @@ static twin_matrix load_skewed(twin *pair, backend_matrix shape, const void *wei
     return matrix;
 }
 
+TEST(a_format_without_kernels_is_refused_by_name)
+{
+    twin *pair = open_for(1, 256);
+    for (format_id id = 0; id <= FORMAT_E8; id++) /* which users already run on a card */
+        assert_int_equal(taken_from(pair, id), id);
+
+    format later = *format_get(FORMAT_Q4_0);
+    later.id = FORMAT_COUNT;
+    later.name = "Q4_LATER";
+    const backend_matrix matrix = {.format = &later, .rows = 32, .columns = 256};
+    const backend *device = pair->on[TWIN_DEVICE];
+    weir_error why;
+    assert_int_equal(device->ops->check_matrix(device, &matrix, &why), WEIR_UNSUPPORTED);
+    assert_non_null(strstr(why.message, "Q4_LATER"));
+    twin_close(pair);
+}
+
 TEST(every_format_multiplies_few_and_many_rows)
 {
     twin *pair = open_for(19, 768);
-    for (format_id id = integer_from(0); id < FORMAT_COUNT; id = integer_from(id + 1)) {
+    for (format_id id = integer_from(pair, 0); id < FORMAT_COUNT; id = integer_from(pair, id + 1)) {
         compare_shape(pair, twin_shape(id, 45, odd_columns(id)), 1 + id % 8);
         compare_shape(pair, twin_shape(id, 45, odd_columns(id)), 19);
     }
@@ -78,7 +95,7 @@ TEST(every_format_multiplies_few_and_many_rows)
 TEST(weights_scales_and_inputs_may_be_unaligned)
 {
     twin *pair = open_for(9, 768);
-    for (format_id id = integer_from(0); id < FORMAT_COUNT; id = integer_from(id + 1)) {
+    for (format_id id = integer_from(pair, 0); id < FORMAT_COUNT; id = integer_from(pair, id + 1)) {
         const backend_matrix shape = twin_shape(id, 21, odd_columns(id));
         const void *weights = twin_random_weights(pair, shape.format, shape.rows * shape.columns);
         const size_t bytes = 9 * shape.columns * sizeof(float);
@@ -115,7 +132,7 @@ TEST(extreme_weights_and_inputs_give_the_same_bits)
     const uint8_t fills[] = {0, 1, 0x77, 0x7f, 0x80, 0x88, 0xf7, 0xff};
     twin *pair = open_for(10, COLUMNS);
     const twin_buffer in = extreme_inputs(pair, 10, COLUMNS);
-    for (format_id id = integer_from(0); id < FORMAT_COUNT; id = integer_from(id + 1)) {
+    for (format_id id = integer_from(pair, 0); id < FORMAT_COUNT; id = integer_from(pair, id + 1)) {
         const backend_matrix shape = twin_shape(id, ROWS, COLUMNS);
         const format *kind = shape.format;
         const size_t row_bytes = format_bytes(kind, COLUMNS), n_filled = 2 * COUNT_OF(fills);
@@ -249,6 +266,7 @@ TEST(products_agree_at_real_widths)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_format_without_kernels_is_refused_by_name),
         cmocka_unit_test(every_format_multiplies_few_and_many_rows),
         cmocka_unit_test(weights_scales_and_inputs_may_be_unaligned),
         cmocka_unit_test(extreme_weights_and_inputs_give_the_same_bits),

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/heap.h"
 #include "backend/cuda/kernels/copy.h"
+#include "backend/cuda/kernels/formats.h"
 #include "backend/cuda/queue.h"
 #include "format/grids.h"
 
@@ -79,9 +80,24 @@ static void unpin(backend *self, backend_buffer *buffer)
         driver_unpin(((cuda_card *)self)->driver, buffer);
 }
 
+static bool has_kernels(const format *kind)
+{
+#define ID_OF(ID, ...) ID,
+    static const format_id ids[] = {FORMAT_F32, FORMAT_F16, FORMAT_BF16, FORMAT_FP8,
+                                    INTEGER_FORMATS(ID_OF)};
+#undef ID_OF
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        if (ids[i] == kind->id)
+            return true;
+    return false;
+}
+
 static weir_status check_matrix(const backend *self, const backend_matrix *matrix, weir_error *why)
 {
     (void)self;
+    if (!has_kernels(matrix->format))
+        return status_fail(why, WEIR_UNSUPPORTED, "the GPU has no kernel for %s",
+                           matrix->format->name);
     if (matrix->format->has_scale_plane == (matrix->scales.format != NULL))
         return WEIR_OK;
     return status_fail(why, WEIR_BAD_FILE, "weights in %s %s", matrix->format->name,
