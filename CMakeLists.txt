@@ -6,6 +6,7 @@ option(WEIR_WERROR "Treat warnings as errors" OFF)
 option(WEIR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(WEIR_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(WEIR_FUZZ "Build the libFuzzer targets; needs clang" OFF)
+option(WEIR_POSIX_ONLY "Build the fallbacks in place of what only Linux has" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -44,7 +45,10 @@ pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf
                   hwloc>=2.4)
 pkg_check_modules(PROGRAM_DEPS REQUIRED IMPORTED_TARGET libcurl libcrypto libedit
                   libmicrohttpd>=0.9.71)
-pkg_check_modules(URING IMPORTED_TARGET liburing)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT WEIR_POSIX_ONLY)
+  add_compile_definitions(WEIR_LINUX) # which only src/base may test
+  pkg_check_modules(URING IMPORTED_TARGET liburing)
+endif()
 
 include(cmake/kernels.cmake)
 include(cmake/plugin.cmake)
@@ -55,7 +59,7 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/backend/(cpu/portable|cpu/vector|cuda|tenstorrent)/")
 add_library(weir_objects OBJECT ${library_sources})
 target_link_libraries(weir_objects PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
-if(URING_FOUND)
+if(TARGET PkgConfig::URING)
   target_compile_definitions(weir_objects PRIVATE WEIR_HAS_URING)
   target_link_libraries(weir_objects PUBLIC PkgConfig::URING)
 endif()

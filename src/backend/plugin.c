@@ -6,17 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <unistd.h>
 
-/* The folder of the shared library, or of the program that this code is linked into. */
+#include "base/system.h"
+
 static bool find_own_folder(char folder[PATH_MAX])
 {
-    static const char anchor;
-    Dl_info own, program;
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    if (!dladdr(&anchor, &own) || !dladdr((void *)getauxval(AT_PHDR), &program) ||
-        !realpath(own.dli_fbase == program.dli_fbase ? "/proc/self/exe" : own.dli_fname, folder))
+    if (!system_own_file(folder))
         return false;
     *strrchr(folder, '/') = '\0';
     return true;

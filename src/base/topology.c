@@ -68,18 +68,27 @@ static void choose_cores(machine_topology *topology, hwloc_const_cpuset_t allowe
     }
 }
 
+/* On a system without affinity, a thread may run anywhere. */
+static bool read_affinity(hwloc_topology_t hwloc, hwloc_cpuset_t allowed)
+{
+    return hwloc_get_cpubind(hwloc, allowed, HWLOC_CPUBIND_THREAD) == 0 ||
+           hwloc_bitmap_copy(allowed, hwloc_topology_get_allowed_cpuset(hwloc)) == 0;
+}
+
 static bool read_topology(machine_topology *topology)
 {
     if (hwloc_topology_init(&topology->hwloc) != 0) {
         topology->hwloc = NULL;
         return false;
     }
+#ifdef WEIR_LINUX
     /* It would run this thread on each core in turn, to learn what Linux has already said. */
     hwloc_topology_set_components(topology->hwloc, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+#endif
     topology->nodes = hwloc_bitmap_alloc();
     hwloc_cpuset_t allowed = hwloc_bitmap_alloc();
     const bool known = allowed && topology->nodes && hwloc_topology_load(topology->hwloc) == 0 &&
-                       hwloc_get_cpubind(topology->hwloc, allowed, HWLOC_CPUBIND_THREAD) == 0;
+                       read_affinity(topology->hwloc, allowed);
     if (known)
         choose_cores(topology, allowed);
     hwloc_bitmap_free(allowed);

@@ -81,7 +81,7 @@ static void install_tier(cpu_kernels *kernels, cpu_tier tier)
 }
 
 #else /* AArch64 */
-#include <sys/auxv.h>
+#include "base/system.h"
 
 cpu_installer cpu_install_rowwise_neon, cpu_install_integer_neon, cpu_install_float_neon,
     cpu_install_attention_neon;
@@ -94,7 +94,7 @@ bool cpu_tier_applies(cpu_tier tier)
 bool cpu_tier_present(cpu_tier tier)
 {
     /* The kernels are compiled for Armv8.2, which every core with the dot products implements. */
-    return tier == CPU_PORTABLE || (tier == CPU_NEON && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP));
+    return tier == CPU_PORTABLE || (tier == CPU_NEON && system_has_dot_products());
 }
 
 static void install_tier(cpu_kernels *kernels, cpu_tier tier)
