@@ -8,6 +8,12 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC weir_static PkgConfig::CMOCKA)
 
+# These calls go to support/shortage.c, which can refuse them.
+set(wrapped posix_memalign calloc free mmap munmap pthread_create pthread_join fopen fdopen opendir
+            scandir newlocale)
+list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
+target_link_options(test_support INTERFACE ${wrapped} LINKER:--undefined=shortage_begin)
+
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${CMAKE_CURRENT_BINARY_DIR}/fixtures SYMBOLIC)
 
 if(NOT CMAKE_CROSSCOMPILING) # it would need a C++ cross compiler

@@ -11,8 +11,11 @@
 
 static weir_status open_failure(const char *path, weir_error *why)
 {
-    return status_fail(why, WEIR_IO, "%s: cannot open it: %s; check the path and its permissions",
-                       path, strerror(errno));
+    if (errno == ENOMEM)
+        return status_no_memory(why, path);
+    return status_fail(why, WEIR_IO, "%s: cannot open it: %s; %s", path, strerror(errno),
+                       errno == EMFILE ? "raise `ulimit -n`"
+                                       : "check the path and its permissions");
 }
 
 static uint64_t nanoseconds(struct timespec time)

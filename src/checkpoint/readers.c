@@ -72,6 +72,8 @@ weir_status reader_list_folder(const char *folder, const char *suffix, reader_vi
 {
     struct dirent **entries;
     const int n_entries = scandir(folder, &entries, NULL, alphasort);
+    if (n_entries < 0 && errno == ENOMEM)
+        return status_no_memory(why, folder);
     if (n_entries < 0)
         return status_fail(why, WEIR_IO, "%s: cannot list it: %s", folder, strerror(errno));
     weir_status status = WEIR_OK;

@@ -2,6 +2,7 @@
 
 #include "base/maths.h"
 #include "base/mem.h"
+#include "support/shortage.h"
 #include "support/testing.h"
 
 TEST(own_functions_match_the_c_library)
@@ -32,6 +33,17 @@ TEST(the_budget_refuses_and_refunds)
     REQUIRE(!mem_alloc(NULL, SIZE_MAX / 2, 4));
     mem_free(first);
     REQUIRE(budget.used == 0);
+}
+
+TEST(the_budget_is_not_charged_for_what_the_system_refuses)
+{
+    mem_budget budget = {.limit = 8 * MIB};
+    void *blocks[3];
+    shortage_begin(1, true);
+    const bool any = mem_alloc(&budget, 1, 1) || mem_alloc(&budget, 1, MIB) ||
+                     mem_alloc_pages(&budget, 1) || mem_alloc_spare_run(&budget, 1, 3, blocks);
+    assert_int_equal(shortage_end(), 4);
+    REQUIRE(!any && budget.used == 0);
 }
 
 /* Where the kernel's pages are larger than MEM_PAGE, blocks could come to share one. */
@@ -73,6 +85,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(own_functions_match_the_c_library),
         cmocka_unit_test(the_budget_refuses_and_refunds),
+        cmocka_unit_test(the_budget_is_not_charged_for_what_the_system_refuses),
         cmocka_unit_test(a_block_of_a_run_is_freed_without_its_neighbours),
         cmocka_unit_test(sizes_are_read_as_people_write_them),
     };

@@ -1,4 +1,4 @@
-/* Reads and allocations that go wrong: a clean error, and the right bits afterwards. */
+/* Reads that go wrong: a clean error, and the right bits afterwards. */
 #include <errno.h>
 #include <unistd.h>
 
@@ -129,43 +129,6 @@ TEST(a_refused_direct_read_is_made_buffered)
     free(tokens);
 }
 
-TEST(a_failed_allocation_is_a_clean_error)
-{
-    int32_t *tokens = random_tokens(N, 3);
-    float *expected = plain_logits(STREAMED, tokens, N);
-    const char *paths[] = {STREAMED, STREAMED "/gguf"};
-    for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        weir_options options = streaming();
-        if (i > 0)
-            options.expert_cache_bytes = WEIR_NO_LIMIT;
-        long nth = 1;
-        for (bool reached = true; reached; nth++) {
-            weir_error why;
-            weir_model *model = NULL;
-            weir_sequence *sequence = NULL;
-            weir_generation generation = WEIR_GENERATION_INIT;
-            generation.max_tokens = 2;
-            weir_status status = engine_open(
-                paths[i], &options, &(engine_seams){.failing_allocation = nth}, &model, &why);
-            if (status == WEIR_OK)
-                status = weir_sequence_open(model, &sequence, &why);
-            if (status == WEIR_OK)
-                status = weir_generate(sequence, tokens, N, &generation, NULL, &why);
-            REQUIRE(status == WEIR_OK ||
-                    (status == WEIR_NO_MEMORY && strstr(why.message, "memory")));
-            if (sequence) {
-                reached = atomic_exchange(&model->budget.fail_countdown, 0) == 0;
-                require_plain_logits(sequence, tokens, expected);
-            }
-            weir_sequence_close(sequence);
-            weir_model_close(model);
-        }
-        REQUIRE(nth > 50);
-    }
-    free(expected);
-    free(tokens);
-}
-
 TEST(expert_slots_give_way_to_the_context)
 {
     enum { LONG = 600 };
@@ -193,7 +156,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(short_and_interrupted_reads_are_finished),
         cmocka_unit_test(a_failed_read_fails_one_request),
         cmocka_unit_test(a_refused_direct_read_is_made_buffered),
-        cmocka_unit_test(a_failed_allocation_is_a_clean_error),
         cmocka_unit_test(expert_slots_give_way_to_the_context),
     };
     return RUN_TESTS(tests, argc, argv);
