@@ -28,7 +28,7 @@ struct driver_graph {
 struct cuda_driver {
     driver_facts facts;
     size_t failing_allocation, failing_launch; /* counted from 1 */
-    std::string misrounding, counts_file;
+    std::string misrounding, skipped, counts_file;
     std::atomic<bool> is_lost;
 
     std::mutex memory_lock;
@@ -70,6 +70,7 @@ weir_status driver_open(cuda_driver **out, driver_facts *facts, int ordinal, wei
     driver->failing_allocation = setting("WEIR_EMULATED_FAIL_ALLOCATION", 0);
     driver->failing_launch = setting("WEIR_EMULATED_FAIL_LAUNCH", 0);
     driver->misrounding = text_setting("WEIR_EMULATED_MISROUND");
+    driver->skipped = text_setting("WEIR_EMULATED_SKIP");
     driver->counts_file = text_setting("WEIR_EMULATED_COUNTS");
     return WEIR_OK;
 }
@@ -242,14 +243,17 @@ static void run_launch(cuda_driver *driver, const driver_launch &launch)
         return;
     }
     const emulated_kernel &kernel = *(const emulated_kernel *)launch.kernel;
-    const bool misrounds =
-        !driver->misrounding.empty() && strstr(kernel.name, driver->misrounding.c_str());
+    const auto is_named = [&](const std::string &text) {
+        return !text.empty() && strstr(kernel.name, text.c_str());
+    };
+    if (is_named(driver->skipped))
+        return;
     grid_run(kernel, launch.arguments,
              {{launch.grid[0], launch.grid[1], launch.grid[2]},
               launch.n_threads,
               launch.shared_bytes,
               driver->facts.architecture,
-              misrounds});
+              is_named(driver->misrounding)});
 }
 
 void driver_run(cuda_driver *driver, const driver_launch *launch)
