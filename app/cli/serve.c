@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,12 +73,38 @@ static weir_status serve_model(const cli_args *args, loaded_model *loaded, serve
     return status;
 }
 
+/* The library's figure allows for the server's share of the ceiling that it refused, but the share
+ * grows with the ceiling. */
+static void correct_least_memory(const cli_args *args, const server_limits *limits, weir_error *why)
+{
+    static const char advice[] = "it needs --memory ";
+    const weir_error given = *why;
+    const char *found = strstr(given.message, advice);
+    if (!found)
+        return;
+    const char *figure = found + strlen(advice);
+    char *rest;
+    const size_t model_bytes = strtoull(figure, &rest, 10) * MIB - limits->reserved_bytes;
+    status_write(why, "%.*s%zu%s", (int)(figure - given.message), given.message,
+                 limits_ceiling_leaving(model_bytes, (unsigned)args->parallel) / MIB, rest);
+}
+
+/* A header's value has no white space at its ends, so no client could send such a key. */
+static bool can_be_sent(const char *key)
+{
+    return !*key ||
+           (!isspace((unsigned char)key[0]) && !isspace((unsigned char)key[strlen(key) - 1]));
+}
+
 static int serve(const cli_args *args)
 {
     const char *key = args->api_key ? args->api_key : getenv("WEIR_API_KEY");
     if (args->api_key && !*key)
         return args_usage_error("serve", "--api-key is empty; give a key, or leave the option out");
-    limits_tame_heap();
+    if (key && !can_be_sent(key))
+        return args_usage_error("serve", "the API key starts or ends with white space, such as a "
+                                         "file's carriage return; remove that");
+    system_keep_heap_small();
     signal(SIGPIPE, SIG_IGN);
     const size_t ceiling =
         args->load.memory_bytes ? args->load.memory_bytes : system_default_ceiling();
@@ -103,6 +130,8 @@ static int serve(const cli_args *args)
         name_model(args, &path, &name);
         status = loaded_open(&loaded, path.text, options, &why);
     }
+    if (status == WEIR_NO_MEMORY)
+        correct_least_memory(args, &s.limits, &why);
     if (status == WEIR_OK)
         status = serve_model(args, &loaded, &s, &why);
     loaded_close(&loaded);

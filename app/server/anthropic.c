@@ -1,9 +1,8 @@
 /* Anthropic's /v1/messages and /v1/messages/count_tokens: the replies. */
 #include "server/anthropic.h"
 
-#include <string.h>
-
 #include <stdio.h>
+#include <string.h>
 
 #include "server/wire.h"
 
@@ -45,7 +44,6 @@ static void close_block(api_request *request, strbuf *out)
         send_event(out, block_event(state, "content_block_stop"));
         return;
     }
-    json_object *block = json_object_array_get_idx(state->content, (size_t)state->n_blocks - 1);
     json_object *value = NULL;
     strbuf *text = &state->gathered;
     if (kind != BLOCK_TOOL_USE)
@@ -53,7 +51,9 @@ static void close_block(api_request *request, strbuf *out)
     /* The input of a call that was cut short stays empty. */
     if (value ||
         (text->length && json_parse(text->bytes, text->length, "", &value, NULL) == WEIR_OK))
-        wire_put(block, blocks[kind].key, value);
+        wire_put(state->block, blocks[kind].key, value);
+    wire_list_append(&state->content, state->block);
+    state->block = NULL;
     strbuf_truncate(text, 0);
 }
 
@@ -77,7 +77,7 @@ static void open_block(api_request *request, anthropic_block kind, const char *n
     if (kind == BLOCK_THINKING)
         wire_put_text(block, "signature", "");
     if (!request->stream) {
-        json_object_array_add(state->content, block);
+        state->block = block;
         return;
     }
     json_object *event = block_event(state, "content_block_start");
@@ -121,7 +121,7 @@ static json_object *message_object(const api_request *request, const api_usage *
     wire_put_text(message, "id", id);
     wire_put_text(message, "role", "assistant");
     wire_put_text(message, "model", request->model);
-    wire_put(message, "content", json_object_get(state->content));
+    wire_put(message, "content", wire_list_view(&state->content));
     wire_put(message, "stop_reason", NULL);
     wire_put(message, "stop_sequence", NULL);
     wire_put(message, "usage", usage_object(usage));
@@ -143,8 +143,7 @@ static void put_stop(const api_request *request, json_object *object)
 static void begin(api_request *request, strbuf *out)
 {
     anthropic_state *state = request->state;
-    state->content = json_object_new_array();
-    state->gathered.budget = request->budget;
+    state->content.budget = state->gathered.budget = request->budget;
     if (!request->stream)
         return;
     const api_usage so_far = {.prompt_tokens = request->usage.prompt_tokens};
@@ -167,6 +166,7 @@ static void take_event(api_request *request, const api_event *event, strbuf *out
             open_block(request, kind, NULL, out);
         extend_block(request, event->text, event->length, out);
     }
+    out->failed |= state->gathered.failed || state->content.failed;
 }
 
 /* Claude Code gives up on pings after ten minutes, but waits while a block gets empty deltas. */
@@ -182,7 +182,7 @@ static void end(api_request *request, strbuf *out)
 {
     const anthropic_state *state = request->state;
     close_block(request, out);
-    out->failed |= state->gathered.failed;
+    out->failed |= state->content.failed;
     if (!request->stream) {
         json_object *message = message_object(request, &request->usage);
         put_stop(request, message);
@@ -238,7 +238,8 @@ static void release(api_request *request)
     json_object_put(state->deferred);
     json_object_put(state->prefill);
     json_object_put(state->stop);
-    json_object_put(state->content);
+    json_object_put(state->block);
+    strbuf_free(&state->content);
     strbuf_free(&state->gathered);
 }
 

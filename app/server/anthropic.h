@@ -14,8 +14,10 @@ typedef struct {
     bool called;
     weir_finish finish;
     json_object *stop; /* the stop sequence that was met, or NULL */
-    /* For a reply that is not streamed: the blocks, and what the open one will hold. */
-    json_object *content;
+    /* For a reply that is not streamed: the list of closed blocks, the open one, and what it will
+     * hold. */
+    strbuf content;
+    json_object *block;
     strbuf gathered;
 } anthropic_state;
 

@@ -27,6 +27,12 @@ static weir_status refuse_hosted_features(const json_object *body, weir_error *w
     return WEIR_OK;
 }
 
+/* `between_tools` allows only notes between calls, which a model here writes as text. */
+static bool turns_thinking_off(const char *type)
+{
+    return strcmp(type, "disabled") == 0 || strcmp(type, "between_tools") == 0;
+}
+
 /* As in Anthropic's API, the model thinks only if asked, and then at high effort. The command
  * line's level takes the place of both defaults. */
 static weir_status read_thinking(api_request *request, const json_object *output, weir_error *why)
@@ -45,14 +51,15 @@ static weir_status read_thinking(api_request *request, const json_object *output
     if (!effort && (!has_level || request->thinking_off))
         effort = "high";
     STATUS_TRY(request_set_effort(request, "output_config.effort", effort, why));
-    if (strcmp(type, "disabled") == 0)
+    if (turns_thinking_off(type))
         return request_set_effort(request, "thinking", "none", why);
     if (strcmp(type, "adaptive") == 0)
         return WEIR_OK;
     if (strcmp(type, "enabled") != 0)
-        return status_fail(why, WEIR_BAD_ARGUMENT,
-                           "thinking.type must be enabled, adaptive or disabled, not '%.40s'",
-                           type);
+        return status_fail(
+            why, WEIR_BAD_ARGUMENT,
+            "thinking.type must be enabled, adaptive, between_tools or disabled, not '%.40s'",
+            type);
     STATUS_TRY(field_within(field_require(thinking, "budget_tokens", why), why, "thinking."));
     return field_within(field_integer(thinking, "budget_tokens", 0, INT32_MAX,
                                       &request->generation.think_budget, why),
@@ -105,7 +112,7 @@ static weir_status take_prefill(api_request *request, weir_error *why)
     if (strcmp(json_text(last, "role", ""), "assistant") != 0)
         return WEIR_OK;
     const json_object *thinking = json_member(request->body, "thinking");
-    const bool thinks = strcmp(json_text(thinking, "type", "disabled"), "disabled") != 0;
+    const bool thinks = !turns_thinking_off(json_text(thinking, "type", "disabled"));
     const char *conflict = json_member(last, "tool_calls")                    ? "tool_use"
                            : json_member(last, "reasoning_content") || thinks ? "thinking"
                            : request->generation.schema                       ? "an output format"

@@ -41,9 +41,9 @@ const char *exchange_header(const exchange *x, const char *name)
     return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
 }
 
-int exchange_socket(const exchange *x)
+int exchange_socket(struct MHD_Connection *connection)
 {
-    return MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
 
 bool exchange_fail(exchange *x, api_error_kind kind, const char *format, ...)
@@ -72,13 +72,15 @@ enum MHD_Result exchange_respond(exchange *x, unsigned status, const char *conte
 {
     if (!response)
         return MHD_NO;
+    const char *id = *x->request.id ? x->request.id : NULL;
     const char *const headers[][2] = {
         {"Content-Type", content_type},
         {"Cache-Control", "no-cache"},
         {"X-Content-Type-Options", "nosniff"},
         {"Content-Security-Policy", WEB_POLICY},
         {"X-Accel-Buffering", "no"}, /* or nginx would hold back streams and keep-alives */
-        {"X-Request-Id", *x->request.id ? x->request.id : NULL},
+        {"X-Request-Id", id},        /* as OpenAI names it */
+        {"Request-Id", id},          /* and Anthropic */
         {"WWW-Authenticate", status == 401 ? "Bearer" : NULL},
         {"Allow", status != 405       ? NULL
                   : x->route->dialect ? "POST"
@@ -96,10 +98,13 @@ enum MHD_Result exchange_respond(exchange *x, unsigned status, const char *conte
 
 void exchange_write_error(exchange *x)
 {
-    const api_dialect *dialect = x->route ? x->route->dialect : NULL;
+    /* Both APIs have /v1/models, and paths that are not here. */
+    const api_dialect *dialect = x->route && x->route->dialect             ? x->route->dialect
+                                 : exchange_header(x, "anthropic-version") ? &dialect_messages
+                                                                           : &dialect_chat;
     strbuf_free(&x->out);
     x->out.budget = NULL;
-    wire_json(&x->out, dialect ? dialect->error_body(&x->error) : openai_error_body(&x->error));
+    wire_json(&x->out, dialect->error_body(&x->error));
 }
 
 enum MHD_Result exchange_respond_whole(exchange *x, const char *content_type)
@@ -146,7 +151,7 @@ static void write_log_line(const exchange *x, unsigned status, double seconds)
     strbuf_free(&line);
 }
 
-void exchange_end(exchange *x, bool delivered)
+void exchange_report(const exchange *x, bool delivered)
 {
     server *s = x->server;
     const double seconds = clock_seconds() - x->started;
@@ -160,7 +165,11 @@ void exchange_end(exchange *x, bool delivered)
     }
     if (x->failed || !x->route->unlogged)
         write_log_line(x, status, seconds);
+}
 
+void exchange_free(exchange *x)
+{
+    server *s = x->server;
     if (x->request.state && x->route->dialect->release)
         x->route->dialect->release(&x->request);
     request_free(&x->request);

@@ -26,18 +26,21 @@ typedef struct {
     channel_state seen;
     strbuf out;
     size_t written; /* of `out` */
-    double quiet_until;
+    double quiet_since;
 } exchange;
 
 /* NULL if there is no memory. */
 exchange *exchange_new(server *s, struct MHD_Connection *connection, const char *method,
                        const char *path);
 
-/* Logs and counts it, then frees it. The engine must have let go. */
-void exchange_end(exchange *x, bool delivered);
+/* Logs and counts it. */
+void exchange_report(const exchange *x, bool delivered);
+
+/* The engine must have let go. */
+void exchange_free(exchange *x);
 
 const char *exchange_header(const exchange *x, const char *name); /* or NULL */
-int exchange_socket(const exchange *x);
+int exchange_socket(struct MHD_Connection *connection);
 
 /* Records the first failure, and returns false. */
 bool exchange_fail(exchange *x, api_error_kind kind, const char *format, ...)

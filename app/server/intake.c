@@ -21,12 +21,20 @@ bool intake_open(exchange *x)
     server *s = x->server;
     const char *length = exchange_header(x, "Content-Length");
     const char *encoding = exchange_header(x, "Content-Encoding");
+    const char *framing = exchange_header(x, "Transfer-Encoding");
     if (length && !check_length(x, strtoull(length, NULL, 10)))
         return false;
     if (encoding && strcasecmp(encoding, "identity") != 0)
         return exchange_fail(
             x, API_INVALID, "Content-Encoding '%.40s' is not supported; send the body uncompressed",
             encoding);
+    /* libmicrohttpd would wait for the end of the connection. */
+    if (framing && strcasecmp(framing, "chunked") != 0)
+        return exchange_fail(
+            x, API_INVALID,
+            "Transfer-Encoding '%.40s' is not supported; send the body chunked, or "
+            "with a Content-Length",
+            framing);
     x->in_flight = atomic_fetch_add(&s->metrics.in_flight, 1) < s->limits.requests;
     if (x->in_flight)
         return true;
@@ -38,6 +46,8 @@ bool intake_open(exchange *x)
 void intake_receive(exchange *x, const char *bytes, size_t length)
 {
     x->received += length;
+    if (!x->route->dialect) /* a GET's body means nothing */
+        return;
     if (check_length(x, x->received) && !x->failed)
         strbuf_append(&x->body, bytes, length);
     if (x->body.failed)
@@ -56,14 +66,27 @@ static bool check_tree(exchange *x, size_t bytes)
                          size_format(bytes).text, size_format(limit).text);
 }
 
+static weir_status parse_body(const strbuf *text, json_object **out, weir_error *why)
+{
+    static const char mark[] =
+        "\xEF\xBB\xBF"; /* which `curl -d @FILE` sends as an editor saved it */
+    if (input_check_message("the body", text, why) != WEIR_OK)
+        return status_fail(
+            why, WEIR_BAD_ARGUMENT,
+            "%s, or in PowerShell give -ContentType 'application/json; charset=utf-8'",
+            why->message);
+    const bool marked = text->length && strncmp(text->bytes, mark, strlen(mark)) == 0;
+    return json_parse(marked ? text->bytes + strlen(mark) : text->bytes,
+                      text->length - (marked ? strlen(mark) : 0), "the body", out, why);
+}
+
 static weir_status read_request(exchange *x, weir_error *why)
 {
     server *s = x->server;
     const api_dialect *dialect = x->route->dialect;
     api_request *request = &x->request;
     json_object *body;
-    STATUS_TRY(input_check_message("the body", &x->body, why));
-    STATUS_TRY(json_parse(x->body.bytes, x->body.length, "the body", &body, why));
+    STATUS_TRY(parse_body(&x->body, &body, why));
     STATUS_TRY(request_init(request, body, &s->pool, &s->defaults, s->think, why));
     request->model = s->name;
     uint64_t *seed = &request->generation.seed;

@@ -1,6 +1,6 @@
 #include "server/limits.h"
 
-#include <malloc.h>
+#include "base/system.h"
 
 /* What json-c 0.16 takes on a 64-bit machine, with the heap's own overhead. */
 enum { OBJECT_BYTES = 900, ARRAY_BYTES = 400, VALUE_BYTES = 128, KEY_BYTES = 200 };
@@ -20,11 +20,20 @@ server_limits limits_for_ceiling(size_t ceiling, unsigned parallel)
         .tree_bytes = pool / 4,
         .backlog_bytes = pool / 8,
         .requests = (unsigned)size_max(size_max(pool / MIB, 48), 2 * parallel),
+        .arrival_seconds = 2 * LIMITS_IDLE_SECONDS,
     };
     limits.connections = limits.requests + SPARE_CONNECTIONS;
     limits.reserved_bytes = pool + RENDERING_COPIES * limits.tree_bytes +
                             limits.connections * (LIMITS_CONNECTION_BUFFER + STACK_IN_USE);
     return limits;
+}
+
+size_t limits_ceiling_leaving(size_t bytes, unsigned parallel)
+{
+    size_t ceiling = 0, needed;
+    while ((needed = bytes + limits_for_ceiling(ceiling, parallel).reserved_bytes) > ceiling)
+        ceiling = size_round_up(needed, MIB);
+    return ceiling;
 }
 
 size_t limits_tree_bytes(const char *text, size_t length)
@@ -82,18 +91,8 @@ bool limits_charge(mem_budget *pool, size_t bytes)
 
 void limits_refund(mem_budget *pool, size_t bytes)
 {
-#ifdef __GLIBC__
-    if (bytes >=
-        pool->limit / 16) /* the next user of these bytes may not take them from the heap */
-        malloc_trim(0);
-#endif
+    /* The next user of these bytes may not take them from the heap. */
+    if (bytes >= pool->limit / 16)
+        system_trim_heap();
     pool->used -= bytes;
-}
-
-void limits_tame_heap(void)
-{
-#ifdef __GLIBC__
-    mallopt(M_ARENA_MAX, 1);              /* or each thread's arena keeps its own peak */
-    mallopt(M_MMAP_THRESHOLD, 128 * KIB); /* or it rises to the largest block ever freed */
-#endif
 }

@@ -168,8 +168,9 @@ static void gather_part(const api_request *request, const api_event *event)
 static void write_message(const api_request *request, int32_t index, strbuf *out)
 {
     chat_choice *choice = choice_at(request, index);
-    strbuf_printf(out, "%s{\"index\":%d,\"message\":{\"role\":\"assistant\",\"content\":",
-                  index ? "," : "", index);
+    strbuf_printf(
+        out, "%s{\"index\":%d,\"message\":{\"role\":\"assistant\",\"refusal\":null,\"content\":",
+        index ? "," : "", index);
     if (choice->n_calls && !choice->content.length)
         strbuf_append_text(out, "null");
     else

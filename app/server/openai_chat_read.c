@@ -40,7 +40,16 @@ static weir_status make_part_text(json_object *content, size_t index, weir_error
     return WEIR_OK;
 }
 
-static weir_status read_message(const json_object *message, weir_error *why)
+static void mend_arguments(const api_request *request, const json_object *call)
+{
+    json_object *function = json_member(call, "function");
+    json_object *text = json_member_of_type(function, "arguments", json_type_string);
+    if (text)
+        wire_put(function, "arguments", request_usable_arguments(request, text));
+}
+
+static weir_status read_message(const api_request *request, const json_object *message,
+                                weir_error *why)
 {
     static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
     const char *role = "";
@@ -53,6 +62,9 @@ static weir_status read_message(const json_object *message, weir_error *why)
     if (strcmp(role, "assistant") != 0)
         STATUS_TRY(field_require(message, "content", why));
     STATUS_TRY(field_refuse(message, "function_call", "use tool_calls", why));
+    const json_object *calls = json_member(message, "tool_calls");
+    for (size_t i = 0; i < json_count(calls); i++)
+        mend_arguments(request, json_object_array_get_idx(calls, i));
     json_object *content = json_member(message, "content");
     for (size_t i = 0; i < json_count(content); i++)
         STATUS_TRY(field_within(make_part_text(content, i, why), why, "content[%zu].", i));
@@ -161,8 +173,8 @@ weir_status openai_read_chat(api_request *request, weir_error *why)
     STATUS_TRY(field_require(body, "messages", why));
     STATUS_TRY(field_of_type(body, "messages", json_type_array, &messages, why));
     for (size_t i = 0; i < json_count(messages); i++)
-        STATUS_TRY(field_within(read_message(json_object_array_get_idx(messages, i), why), why,
-                                "messages[%zu].", i));
+        STATUS_TRY(field_within(read_message(request, json_object_array_get_idx(messages, i), why),
+                                why, "messages[%zu].", i));
     for (size_t i = 0; i < COUNT_OF(passed_on); i++)
         if (json_member(body, passed_on[i]))
             wire_put(request->chat, passed_on[i], json_object_get(json_member(body, passed_on[i])));

@@ -1,23 +1,24 @@
 #include "server/outflow.h"
 
 #include <math.h>
-#include <poll.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/peer.h"
 #include "server/routes.h"
 
 #define POLL_SECONDS 0.1
 #define PIECE_BYTES (8 * KIB)
 
-/* Any byte fixes the status at 200, so a whole reply waits this many intervals for its first. */
-enum { WHOLE_REPLY_PATIENCE = 10 };
+enum { PATIENT_INTERVALS = 10 };
 
-/* libmicrohttpd does not watch the socket while this thread is in a callback. */
-static bool client_has_gone(const exchange *x)
+/* Any byte fixes the status at 200. So the first is put off for a whole reply, and for a stream
+ * that may yet be refused, as one past the context would be. */
+static bool needs_keep_alive(const exchange *x)
 {
-    struct pollfd watched = {.fd = exchange_socket(x), .events = POLLRDHUP};
-    return poll(&watched, 1, 0) > 0;
+    const bool prompt = x->status || (x->request.stream && x->seen.accepted);
+    return clock_seconds() - x->quiet_since >=
+           x->server->keep_alive_seconds * (prompt ? 1 : PATIENT_INTERVALS);
 }
 
 static void begin_once(exchange *x)
@@ -80,7 +81,6 @@ static void write_keep_alive(exchange *x)
         x->route->dialect->keep_alive(&x->request, &x->out);
     else
         strbuf_append_text(&x->out, "\n"); /* JSON may start with any white space */
-    x->quiet_until = clock_seconds() + x->server->keep_alive_seconds;
 }
 
 static void wait_for_engine(exchange *x)
@@ -93,7 +93,8 @@ static void wait_for_engine(exchange *x)
     }
 }
 
-/* Goes on until `out` holds something, or the exchange is over. */
+/* Goes on until `out` holds something, or the exchange is over. libmicrohttpd does not watch the
+ * socket meanwhile. */
 static void fill(exchange *x)
 {
     while (!x->out.length && !x->over) {
@@ -101,9 +102,9 @@ static void fill(exchange *x)
             ;
         else if (x->seen.closed)
             write_end(x);
-        else if (client_has_gone(x))
+        else if (peer_has_closed(exchange_socket(x->connection)))
             x->over = x->disconnected = true;
-        else if (x->seen.accepted && clock_seconds() >= x->quiet_until)
+        else if (needs_keep_alive(x))
             write_keep_alive(x);
         else
             wait_for_engine(x);
@@ -121,9 +122,11 @@ static ssize_t read_more(void *context, uint64_t position, char *bytes, size_t r
     if (x->written == x->out.length) {
         strbuf_truncate(&x->out, 0);
         x->written = 0;
-        x->quiet_until = clock_seconds() + x->server->keep_alive_seconds;
+        x->quiet_since = clock_seconds();
         fill(x);
     }
+    if (x->out.failed) /* even the error could not be written */
+        return MHD_CONTENT_READER_END_WITH_ERROR;
     const size_t length = size_min(room, x->out.length - x->written);
     /* A whole reply that failed after its 200 is broken off, so that no client takes it for one. */
     if (length == 0)
@@ -151,7 +154,7 @@ enum MHD_Result outflow_respond(exchange *x)
         return exchange_respond_whole(x, NULL);
     }
 
-    x->quiet_until = clock_seconds() + s->keep_alive_seconds * (stream ? 1 : WHOLE_REPLY_PATIENCE);
+    x->quiet_since = clock_seconds();
     /* The wait for the engine is not the client's idleness. */
     MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0u);
     fill(x);
@@ -159,7 +162,7 @@ enum MHD_Result outflow_respond(exchange *x)
                               (unsigned)LIMITS_IDLE_SECONDS);
     if (x->disconnected)
         return MHD_NO;
-    if (x->over && (!stream || !x->out.length))
+    if (x->over && (!stream || !x->out.length || x->out.failed))
         return exchange_respond_whole(x, "application/json");
     return exchange_respond(
         x, MHD_HTTP_OK, stream ? "text/event-stream; charset=utf-8" : "application/json",

@@ -9,6 +9,7 @@
 #include "base/size.h"
 #include "cli/thinking.h"
 #include "server/fields.h"
+#include "server/limits.h"
 #include "server/wire.h"
 
 /* Adds the members of `settings` to the chat's chat_template_kwargs. */
@@ -242,6 +243,26 @@ json_object *request_add_tool(api_request *request, const char *name, const char
     if (strict)
         wire_put(function, "strict", json_object_new_boolean(true));
     return tool;
+}
+
+json_object *request_usable_arguments(const api_request *request, json_object *arguments)
+{
+    mem_budget *budget = request->budget;
+    const char *text = json_object_get_string(arguments);
+    const size_t length = (size_t)json_object_get_string_len(arguments);
+    const size_t tree_bytes = limits_tree_bytes(text, length);
+    if (length == 0 || !limits_charge(budget, tree_bytes)) /* too large is refused later */
+        return json_object_get(arguments);
+    json_object *parsed = NULL;
+    const bool is_object = json_parse(text, length, "", &parsed, NULL) == WEIR_OK &&
+                           json_object_is_type(parsed, json_type_object);
+    json_object_put(parsed);
+    limits_refund(budget, tree_bytes);
+    if (is_object)
+        return json_object_get(arguments);
+    json_object *wrapper = json_object_new_object();
+    wire_put(wrapper, "invalid_json", json_object_get(arguments));
+    return wrapper;
 }
 
 static bool has_called(const json_object *chat)

@@ -67,6 +67,10 @@ json_object *request_add_message(api_request *request, const char *role);
 json_object *request_add_tool(api_request *request, const char *name, const char *description,
                               json_object *parameters, bool strict);
 
+/* A reference to a past call's string of arguments. A call that was cut short comes back too, and
+ * templates need an object, so any other text is wrapped in one. */
+json_object *request_usable_arguments(const api_request *request, json_object *arguments);
+
 /* Gives a zeroed request its defaults. It takes `body`, and needs request_free in any case. */
 weir_status request_init(api_request *request, json_object *body, mem_budget *budget,
                          const weir_generation *defaults, const char *think, weir_error *why);

@@ -3,7 +3,6 @@
 
 #include <stdio.h>
 
-#include "base/size.h"
 #include "server/wire.h"
 
 static const struct {
@@ -16,25 +15,6 @@ static const struct {
     [ITEM_CALL] = {"function_call", "fc", NULL, "response.function_call_arguments.delta",
                    "response.function_call_arguments.done", "arguments"},
 };
-
-static void list_append(strbuf *list, json_object *element)
-{
-    const bool is_first = list->length == 0;
-    if (!is_first)
-        strbuf_truncate(list, list->length - 1);
-    strbuf_append_text(list, is_first ? "[" : ",");
-    wire_json(list, element);
-    strbuf_append_text(list, "]");
-}
-
-/* A value that is written as the list's text, until the list next changes. */
-static json_object *list_view(const strbuf *list)
-{
-    json_object *view = json_object_new_array();
-    if (list->length && !list->failed)
-        json_object_set_serializer(view, json_object_userdata_to_json_string, list->bytes, NULL);
-    return view;
-}
 
 static void put_id(const api_request *request, json_object *object, const char *key,
                    const char *prefix)
@@ -84,7 +64,7 @@ static json_object *content_part(const responses_state *state)
     wire_put(part, "text", wire_string(state->text.bytes, state->text.length));
     if (state->open == ITEM_MESSAGE) {
         wire_put(part, "annotations", json_object_new_array());
-        wire_put(part, "logprobs", list_view(&state->logprobs));
+        wire_put(part, "logprobs", wire_list_view(&state->logprobs));
     }
     return part;
 }
@@ -97,7 +77,7 @@ static void close_item(api_request *request, const char *status, strbuf *out)
     json_object *text = wire_string(state->text.bytes, state->text.length);
     json_object *done = content_event(state, items[state->open].done_key, text);
     if (state->open == ITEM_MESSAGE)
-        wire_put(done, "logprobs", list_view(&state->logprobs));
+        wire_put(done, "logprobs", wire_list_view(&state->logprobs));
     if (state->open == ITEM_CALL) {
         wire_put_text(done, "name", json_text(state->item, "name", NULL));
         wire_put(state->item, "arguments", json_object_get(text));
@@ -110,7 +90,7 @@ static void close_item(api_request *request, const char *status, strbuf *out)
     }
     wire_put_text(state->item, "status", status);
     send_event(request, "response.output_item.done", item_event(state), out);
-    list_append(&state->output, state->item);
+    wire_list_append(&state->output, state->item);
     state->item = NULL;
     state->open = ITEM_NONE;
     strbuf_truncate(&state->text, 0);
@@ -172,9 +152,17 @@ static void take_part(api_request *request, const api_event *event, strbuf *out)
             responses_scores_skip_to(&state->scores, event->text, event->length);
         json_object *scores = wire_put(delta, "logprobs", responses_scores_take(&state->scores));
         for (size_t i = 0; i < json_count(scores); i++)
-            list_append(&state->logprobs, json_object_get(json_object_array_get_idx(scores, i)));
+            wire_list_append(&state->logprobs,
+                             json_object_get(json_object_array_get_idx(scores, i)));
     }
     send_event(request, items[state->open].delta_event, delta, out);
+}
+
+/* Checked after each event, or a client could act on an item that lacks a piece. */
+static bool lost_something(const responses_state *state)
+{
+    return state->text.failed || state->logprobs.failed || state->output.failed ||
+           state->scores.bytes.failed;
 }
 
 static void take_event(api_request *request, const api_event *event, strbuf *out)
@@ -186,29 +174,7 @@ static void take_event(api_request *request, const api_event *event, strbuf *out
         responses_scores_add(&state->scores, event);
     else if (event->kind == API_FINISH)
         state->cut_short = event->finish == WEIR_FINISH_LENGTH;
-}
-
-/* A response repeats the settings of its request. */
-static void put_settings(const api_request *request, json_object *response)
-{
-    static const char *const settings[][2] = {
-        {"instructions", "null"},
-        {"max_output_tokens", "null"},
-        {"metadata", "{}"},
-        {"parallel_tool_calls", "true"},
-        {"reasoning", "null"},
-        {"temperature", "null"},
-        {"text", "{\"format\": {\"type\": \"text\"}}"},
-        {"tool_choice", "\"auto\""},
-        {"tools", "[]"},
-        {"top_p", "null"},
-    };
-    for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        json_object *given = json_member(request->body, settings[i][0]);
-        wire_put(response, settings[i][0],
-                 given ? json_object_get(given) : json_tokener_parse(settings[i][1]));
-    }
-    wire_put(response, "store", json_object_new_boolean(false));
+    out->failed |= lost_something(state);
 }
 
 static json_object *response_object(const api_request *request, const char *status)
@@ -222,11 +188,11 @@ static json_object *response_object(const api_request *request, const char *stat
     wire_put_integer(response, "created_at", request->created);
     wire_put_text(response, "model", request->model);
     wire_put_text(response, "status", status);
-    wire_put(response, "output", list_view(&state->output));
+    wire_put(response, "output", wire_list_view(&state->output));
     wire_put(response, "error", NULL);
     wire_put(response, "incomplete_details", NULL);
     wire_put(response, "usage", NULL);
-    put_settings(request, response);
+    responses_put_settings(request, response);
     return response;
 }
 
@@ -282,8 +248,7 @@ static void end(api_request *request, strbuf *out)
                       response, out);
     else
         wire_json(out, response);
-    out->failed |= state->text.failed || state->logprobs.failed || state->output.failed ||
-                   state->scores.bytes.failed;
+    out->failed |= lost_something(state);
 }
 
 static void fail(api_request *request, const api_error *error, strbuf *out)
@@ -302,6 +267,7 @@ static void release(api_request *request)
 {
     responses_state *state = request->state;
     json_object_put(state->names);
+    strbuf_free(&state->settings);
     json_object_put(state->item);
     responses_scores_forget(&state->scores);
     strbuf_free(&state->scores.bytes);

@@ -4,7 +4,6 @@
 
 #include "server/fields.h"
 #include "server/history.h"
-#include "server/limits.h"
 #include "server/responses.h"
 #include "server/wire.h"
 
@@ -109,26 +108,6 @@ static weir_status read_thought(history *h, const json_object *part, weir_error 
     return history_add_reasoning(h, part, "text", why);
 }
 
-/* A call that was cut short comes back too. Templates need an object, so it is wrapped in one. */
-static json_object *usable_arguments(mem_budget *budget, json_object *arguments)
-{
-    const char *text = json_object_get_string(arguments);
-    const size_t length = (size_t)json_object_get_string_len(arguments);
-    const size_t tree_bytes = limits_tree_bytes(text, length);
-    if (length == 0 || !limits_charge(budget, tree_bytes)) /* too large is refused later */
-        return json_object_get(arguments);
-    json_object *parsed = NULL;
-    const bool is_object = json_parse(text, length, "", &parsed, NULL) == WEIR_OK &&
-                           json_object_is_type(parsed, json_type_object);
-    json_object_put(parsed);
-    limits_refund(budget, tree_bytes);
-    if (is_object)
-        return json_object_get(arguments);
-    json_object *wrapper = json_object_new_object();
-    wire_put(wrapper, "invalid_json", json_object_get(arguments));
-    return wrapper;
-}
-
 static weir_status read_call(history *h, const json_object *item, weir_error *why)
 {
     const char *id = "", *name = "", *group = NULL;
@@ -140,7 +119,7 @@ static weir_status read_call(history *h, const json_object *item, weir_error *wh
     STATUS_TRY(flatten(group, name, &flat, why));
     STATUS_TRY(field_require(item, "arguments", why));
     STATUS_TRY(field_of_type(item, "arguments", json_type_string, &arguments, why));
-    history_add_call(h, id, flat.text, usable_arguments(h->request->budget, arguments));
+    history_add_call(h, id, flat.text, request_usable_arguments(h->request, arguments));
     return WEIR_OK;
 }
 

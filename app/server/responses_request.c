@@ -1,9 +1,50 @@
 /* The settings of a Responses request. */
 #include <string.h>
 
+#include "base/size.h"
 #include "server/fields.h"
 #include "server/history.h"
 #include "server/responses.h"
+#include "server/wire.h"
+
+/* What a response repeats of its request, and says if the request has none. */
+static const struct {
+    const char *key, *absent;
+} repeated[] = {
+    {"instructions", "null"},
+    {"max_output_tokens", "null"},
+    {"metadata", "{}"},
+    {"parallel_tool_calls", "true"},
+    {"reasoning", "null"},
+    {"temperature", "null"},
+    {"text", "{\"format\":{\"type\":\"text\"}}"},
+    {"tool_choice", "\"auto\""},
+    {"tools", "[]"},
+    {"top_p", "null"},
+};
+
+static weir_status keep_settings(api_request *request, weir_error *why)
+{
+    strbuf *settings = &((responses_state *)request->state)->settings;
+    settings->budget = request->budget;
+    for (size_t i = 0; i < COUNT_OF(repeated); i++) {
+        json_object *given = json_member(request->body, repeated[i].key);
+        if (given)
+            wire_echo(settings, given);
+        else
+            strbuf_append_text(settings, repeated[i].absent);
+        strbuf_append(settings, "", 1);
+    }
+    return settings->failed ? status_no_memory(why, "the request") : WEIR_OK;
+}
+
+void responses_put_settings(const api_request *request, json_object *response)
+{
+    const char *text = ((const responses_state *)request->state)->settings.bytes;
+    for (size_t i = 0; i < COUNT_OF(repeated); i++, text += strlen(text) + 1)
+        wire_put(response, repeated[i].key, wire_view(text));
+    wire_put(response, "store", json_object_new_boolean(false));
+}
 
 static weir_status refuse_stored_state(const json_object *body, weir_error *why)
 {
@@ -110,5 +151,6 @@ weir_status responses_read(api_request *request, weir_error *why)
     STATUS_TRY(field_within(read_text(request, text, why), why, "text."));
     STATUS_TRY(read_tool_choice(g, body, why));
     STATUS_TRY(read_logprobs(request, why));
+    STATUS_TRY(keep_settings(request, why));
     return responses_read_conversation(request, why);
 }

@@ -6,7 +6,19 @@
 #include "server/wire.h"
 #include "web/web.h"
 
-#define ONE_MODEL "/v1/models/"
+#define MODELS "/v1/models"
+
+/* What follows `start` and any slashes, or NULL if the path does not begin with it. A base URL that
+ * ends in a slash doubles one, so several count as one. */
+static const char *path_after(const char *path, const char *start)
+{
+    for (; *start; start++) {
+        if (*path != *start)
+            return NULL;
+        path += *path == '/' ? strspn(path, "/") : 1;
+    }
+    return !*path || *path == '/' ? path + strspn(path, "/") : NULL;
+}
 
 static enum MHD_Result respond_json(exchange *x, json_object *value)
 {
@@ -28,6 +40,8 @@ static json_object *describe_model(const server *s)
     wire_put_text(model, "type", "model");
     wire_put_text(model, "display_name", s->name);
     wire_put_text(model, "created_at", stamp);
+    wire_put_text(model, "lifecycle", "active");
+    wire_put_integer(model, "max_input_tokens", s->worker.host.context);
     wire_put_integer(model, "max_model_len", s->worker.host.context);
     return model;
 }
@@ -40,15 +54,17 @@ static enum MHD_Result get_models(exchange *x, const char *path)
     json_object_array_add(wire_put(list, "data", json_object_new_array()),
                           describe_model(x->server));
     wire_put(list, "has_more", json_object_new_boolean(false));
+    wire_put_text(list, "first_id", x->server->name);
+    wire_put_text(list, "last_id", x->server->name);
     return respond_json(x, list);
 }
 
 static enum MHD_Result get_model(exchange *x, const char *path)
 {
-    const char *name = path + strlen(ONE_MODEL);
-    if (strcmp(name, x->server->name) != 0)
+    const char *name = path_after(path, MODELS), *own = x->server->name;
+    if (strcmp(name, own + strspn(own, "/")) != 0)
         exchange_fail(x, API_NOT_FOUND, "there is no model '%.100s'; this server has '%s'", name,
-                      x->server->name);
+                      own);
     return respond_json(x, describe_model(x->server));
 }
 
@@ -89,8 +105,8 @@ static const route routes[] = {
     {"/v1/responses", .dialect = &dialect_responses},
     {"/v1/messages", .dialect = &dialect_messages},
     {"/v1/messages/count_tokens", .dialect = &dialect_count_tokens},
-    {"/v1/models", .get = get_models},
-    {ONE_MODEL, .get = get_model},
+    {MODELS, .get = get_models},
+    {MODELS, .get = get_model, .takes_name = true},
     {"/health", .get = get_health, .keyless = true},
     {"/metrics", .get = get_metrics},
     {"/engine", .get = get_engine, .unlogged = true},
@@ -100,9 +116,8 @@ const route *route_find(const char *path)
 {
     static const route file = {.get = get_file, .keyless = true};
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        const size_t length = strlen(routes[i].path);
-        if (strncmp(path, routes[i].path, length) == 0 &&
-            (!path[length] || path[length - 1] == '/'))
+        const char *rest = path_after(path, routes[i].path);
+        if (rest && (!*rest || routes[i].takes_name))
             return &routes[i];
     }
     return web_find_file(path) ? &file : NULL;

@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <math.h>
 #include <poll.h>
 #include <string.h>
 #include <time.h>
@@ -26,6 +27,24 @@ static bool check_route(exchange *x, const char *method, const char *path)
     return !x->route->dialect || intake_open(x);
 }
 
+static watched_connection *watched(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+/* libmicrohttpd counts a connection against its limit from before the first call to after the
+ * second, and closes the socket later still. */
+static void note_connection(void *context, struct MHD_Connection *connection, void **place,
+                            enum MHD_ConnectionNotificationCode event)
+{
+    server *s = context;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED)
+        *place = watchdog_add(&s->watchdog, exchange_socket(connection),
+                              clock_seconds() + s->limits.arrival_seconds);
+    else if (*place) /* 0.9.71 also reports one that it never started */
+        watchdog_remove(&s->watchdog, *place);
+}
+
 /* Called with the headers, then with each piece of the body, then once more. */
 static enum MHD_Result handle(void *context, struct MHD_Connection *connection, const char *path,
                               const char *method, const char *version, const char *piece,
@@ -45,9 +64,13 @@ static enum MHD_Result handle(void *context, struct MHD_Connection *connection, 
     }
     if (*piece_length) {
         intake_receive(x, piece, *piece_length);
+        watched_connection *place = watched(connection);
+        if (x->body.length) /* what is discarded earns no time */
+            place->due = place->due + (double)*piece_length / LIMITS_LEAST_BYTES_PER_SECOND;
         *piece_length = 0;
         return x->received < MOST_DISCARDED ? MHD_YES : MHD_NO;
     }
+    watched(connection)->due = INFINITY;
     if (x->route->get)
         return x->route->get(x, path);
     return intake_read(x) ? outflow_respond(x) : exchange_respond_whole(x, NULL);
@@ -69,16 +92,17 @@ static void discard_body(int socket)
 static void complete(void *context, struct MHD_Connection *connection, void **state,
                      enum MHD_RequestTerminationCode how)
 {
-    (void)context;
-    (void)connection;
+    const server *s = context;
     exchange *x = *state;
     if (!x)
         return;
     *state = NULL;
     const bool delivered = how == MHD_REQUEST_TERMINATED_COMPLETED_OK && !x->disconnected;
-    const int lingering = delivered && x->body_unread ? exchange_socket(x) : -1;
+    const int lingering = delivered && x->body_unread ? exchange_socket(connection) : -1;
     outflow_close(x);
-    exchange_end(x, delivered);
+    exchange_report(x, delivered);
+    exchange_free(x);
+    watched(connection)->due = clock_seconds() + s->limits.arrival_seconds;
     if (lingering >= 0)
         discard_body(lingering);
 }
@@ -87,11 +111,13 @@ weir_status server_start(server *s, weir_error *why)
 {
     s->pool.limit = s->limits.pool_bytes;
     s->started = time(NULL);
+    STATUS_TRY(watchdog_start(&s->watchdog, s->limits.connections, why));
     /* clang-format off */
     s->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
         0, NULL, NULL, handle, s,
         MHD_OPTION_LISTEN_SOCKET, s->listener.socket,
+        MHD_OPTION_NOTIFY_CONNECTION, note_connection, s,
         MHD_OPTION_NOTIFY_COMPLETED, complete, s,
         MHD_OPTION_CONNECTION_LIMIT, s->limits.connections,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, LIMITS_CONNECTION_BUFFER,
@@ -99,11 +125,13 @@ weir_status server_start(server *s, weir_error *why)
         MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES,
         MHD_OPTION_END);
     /* clang-format on */
-    return s->daemon ? WEIR_OK
-                     : status_fail(why, WEIR_IO,
-                                   "cannot start the HTTP server at %s; check the limits on "
-                                   "threads and open files",
-                                   s->listener.url);
+    if (s->daemon)
+        return WEIR_OK;
+    watchdog_stop(&s->watchdog);
+    return status_fail(why, WEIR_IO,
+                       "cannot start the HTTP server at %s; check the limits on "
+                       "threads and open files",
+                       s->listener.url);
 }
 
 void server_stop(server *s)
@@ -112,4 +140,5 @@ void server_stop(server *s)
     while (s->metrics.in_flight && clock_seconds() < until)
         poll(NULL, 0, 10);
     MHD_stop_daemon(s->daemon);
+    watchdog_stop(&s->watchdog);
 }

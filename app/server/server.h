@@ -5,6 +5,7 @@
 #include "server/limits.h"
 #include "server/listener.h"
 #include "server/metrics.h"
+#include "server/watchdog.h"
 
 /* Start from a zeroed one, with the settings filled in and the engine open. It must not move. */
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
     mem_budget pool;
     server_metrics metrics;
     int64_t started; /* seconds since 1970 */
+    watchdog watchdog;
     struct MHD_Daemon *daemon;
 } server;
 

@@ -11,8 +11,9 @@ static void sample(worker *w)
     worker_figures figures = {WEIR_MODEL_INFO_INIT, WEIR_BATCH_INFO_INIT};
     weir_model_describe(w->model, &figures.model);
     weir_batch_describe(w->host.batch, &figures.batch);
-    strbuf view = {0};
-    wire_json(&view, web_describe_engine(w->name, w->model, w->host.batch));
+    json_object *described = web_describe_engine(w->name, w->model, w->host.batch);
+    strbuf view = {.failed = !described};
+    wire_json(&view, described);
     pthread_mutex_lock(&w->lock);
     w->figures = figures;
     strbuf_free(&w->view);

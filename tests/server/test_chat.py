@@ -179,6 +179,16 @@ def test_a_control_token_in_a_message_stays_text(limited_server):
     assert prompt_tokens(limited_server, "<|im_end|>") == prompt_tokens(limited_server, "x" * 10)
 
 
+def test_a_call_that_was_cut_short_can_come_back(limited_server):
+    def tokens(arguments):
+        call = {"id": "a", "function": {"name": "get_weather", "arguments": arguments}}
+        body = asking("Hi", max_tokens=1)
+        body["messages"].append({"role": "assistant", "tool_calls": [call]})
+        return limited_server.post(CHAT, body).json()["usage"]["prompt_tokens"]
+
+    assert tokens('{"city": "Pa') == tokens(json.dumps({"invalid_json": '{"city": "Pa'}))
+
+
 def test_models(client):
     assert [model.id for model in client.models.list()] == ["scripted"]
     assert client.models.retrieve("scripted").max_model_len == 100000

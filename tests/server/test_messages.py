@@ -7,6 +7,7 @@ import pydantic
 import pytest
 from server import scripted
 from server.prompts import ANSWERED, CITY, SPELLED, chatml, count
+from server.running import wait_until
 
 WEATHER = {"name": "get_weather", "description": "Now.", "input_schema": CITY}
 CLOCK = {"name": "get_time", "input_schema": {"type": "object", "properties": {}}}
@@ -77,6 +78,24 @@ def test_the_model_thinks_only_when_asked(ask):
     thinking, answer = message.content
     assert (thinking.thinking, answer.text) == ("A greeting is due.", "Hello from Weir.")
     assert 2 <= message.usage.output_tokens_details.thinking_tokens <= 4
+
+
+def test_thinking_between_tools_is_off(ask):
+    (block,) = ask("Hi", thinking={"type": "between_tools"}).content
+    assert block.text == "Hello from Weir."
+
+
+def test_models_and_other_paths_answer_in_this_apis_shape(client):
+    (model,) = client.models.list()
+    assert client.models.retrieve(model.id).max_input_tokens == 4096
+    with pytest.raises(anthropic.NotFoundError) as raised:
+        client.messages.batches.list()
+    assert raised.value.body["error"]["type"] == "not_found_error"
+
+
+def test_the_sdk_finds_the_requests_id(client, small_server):
+    message = client.messages.create(model="any", max_tokens=1, messages=[user("Hi")])
+    wait_until(lambda: f" id={message._request_id} " in small_server.log())
 
 
 def test_events_come_in_order(client):
@@ -307,7 +326,7 @@ REFUSED = [
     ({"tool_choice": {"type": "any"}}, "there are no tools"),
     ({"tool_choice": {"type": "tool", "name": "gone"}, "tools": [CLOCK]}, "gone"),
     ({"thinking": {"type": "enabled"}}, "thinking.budget_tokens is required"),
-    ({"thinking": {"type": "between_tools"}}, "not 'between_tools'"),
+    ({"thinking": {"type": "deep"}}, "not 'deep'"),
     ({"output_config": {"effort": "utmost"}}, "output_config.effort must be"),
     ({"output_config": {"task_budget": {"total": 9}}}, "output_config.task_budget is not"),
     ({"output_format": {"type": "json_schema", "schema": {"$dynamicRef": "#"}}}, "$dynamicRef"),

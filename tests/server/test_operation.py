@@ -69,7 +69,7 @@ def test_flags_are_defaults(serving, scripted_model):
         def reply(**settings):
             return server.post(CHAT, asking("Hi", **settings)).json()["choices"][0]["message"]
 
-        assert reply() == {"role": "assistant", "content": "Hello from"}
+        assert reply() == {"role": "assistant", "content": "Hello from", "refusal": None}
         assert reply(max_tokens=20)["content"] == "Hello from "
         thought = reply(max_tokens=20, stop=[], reasoning_effort="low")
         assert thought["content"] == "Hello from Weir." and thought["reasoning_content"]

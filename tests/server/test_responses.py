@@ -199,6 +199,12 @@ def test_overflow_fails_a_stream_in_the_way_that_codex_knows(client, small_serve
     assert raised.value.code == "context_length_exceeded"
 
 
+def test_repeated_settings_are_strict_json(small_server):
+    body = b'{"input": "Hi", "top_p": 1., "metadata": {"a": [NaN, -Infinity, 01.5, 0.7]}}'
+    reply = json.loads(small_server.post("/v1/responses", body).text, parse_constant=pytest.fail)
+    assert (reply["top_p"], reply["metadata"]) == (1, {"a": [None, None, 1.5, 0.7]})
+
+
 REFUSED = [
     ({"previous_response_id": "resp_1"}, "previous_response_id is not supported"),
     ({"conversation": "conv_1"}, "conversation is not supported"),

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from server import scripted
 from server.running import CHAT, COMPLETIONS, asking, read_response, wait_until
 
 COUNT = int(os.environ.get("WEIR_TEST_SOAK", 240))
@@ -171,3 +172,16 @@ def test_the_largest_bodies_at_once_stay_under_the_least_ceiling(
         peak = memory_mib(server, "VmHWM")
     print(f"peak {peak:.1f} MiB of {least}")
     assert peak <= least
+
+
+def test_the_memory_that_a_refusal_asks_for_is_enough(weir, serving, tmp_path, sanitized):
+    """Past 512M, the server's share grows with the ceiling."""
+    if sanitized:
+        pytest.skip("the sanitizers' own memory differs between runs")
+    model, flags = scripted.write(tmp_path / "model", 1 << 24), ("--context", 1 << 24)
+    done = weir("serve", model, *flags, "--port", 0, "--threads", 1, "--memory", "1M", status=1)
+    least = int(re.search(r"--memory (\d+)M", done.stderr)[1])
+    assert least > 1024
+    with serving(model, *flags, "--memory", f"{least}M") as server:
+        assert server.post(CHAT, asking("Hi")).status == 200
+    weir("serve", model, *flags, "--port", 0, "--memory", f"{least - 16}M", status=1)
