@@ -1,5 +1,6 @@
-cmake_minimum_required(VERSION 3.18)
-project(weir VERSION 0.1.0 LANGUAGES C)
+cmake_minimum_required(VERSION 3.19)
+project(weir VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "inference engine for language models larger than memory")
 
 option(WEIR_TESTS "Build the tests" OFF)
 option(WEIR_WERROR "Treat warnings as errors" OFF)
@@ -58,7 +59,8 @@ include(cmake/tenstorrent.cmake)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/backend/(cpu/portable|cpu/vector|cuda|tenstorrent)/")
 add_library(weir_objects OBJECT ${library_sources})
-target_link_libraries(weir_objects PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
+target_link_libraries(weir_objects PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m
+                                          ${CMAKE_DL_LIBS})
 if(TARGET PkgConfig::URING)
   target_compile_definitions(weir_objects PRIVATE WEIR_HAS_URING)
   target_link_libraries(weir_objects PUBLIC PkgConfig::URING)
@@ -68,8 +70,9 @@ add_library(weir_static STATIC ${kernel_objects})
 add_library(weir_shared SHARED ${kernel_objects})
 target_link_libraries(weir_static PUBLIC weir_objects)
 target_link_libraries(weir_shared PRIVATE weir_objects)
-set_target_properties(weir_static weir_shared PROPERTIES OUTPUT_NAME weir
-                                                         SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(weir_static weir_shared PROPERTIES OUTPUT_NAME weir)
+set_target_properties(weir_shared PROPERTIES VERSION ${PROJECT_VERSION}
+                                             SOVERSION ${PROJECT_VERSION_MAJOR})
 
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS app/*.c)
 list(FILTER program_sources EXCLUDE REGEX "/app/cli/main.c$")
@@ -88,6 +91,9 @@ target_sources(weir_program PRIVATE ${PROJECT_BINARY_DIR}/web_files.c)
 add_executable(weir_example examples/ask.c)
 set_target_properties(weir_example PROPERTIES OUTPUT_NAME ask)
 target_link_libraries(weir_example PRIVATE weir_shared)
+
+include(cmake/install.cmake)
+include(cmake/package.cmake)
 
 if(WEIR_TESTS)
   enable_testing()

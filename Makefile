@@ -4,19 +4,21 @@ MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 PROMPT ?= In two sentences, why is the sky blue?
 BUILD ?= build
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 export MODEL PROMPT
 
 # What the CUDA plug-in is compiled for, if there is nvcc. All architectures take minutes, and
 # `native` builds no plug-in on a machine without a card.
 CUDA_ARCHITECTURES ?= $(if $(shell command -v nvidia-smi),native,all)
-run test test-aarch64 test-cuda tenstorrent test-tenstorrent lint: CUDA_ARCHITECTURES = native
-cuda-bundle: CUDA_ARCHITECTURES = all
+run test test-aarch64 test-clang test-cuda tenstorrent test-tenstorrent lint: \
+	CUDA_ARCHITECTURES = native
+cuda-bundle package: CUDA_ARCHITECTURES = all
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING \
 	-DWEIR_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)'
 
-.PHONY: all run test test-aarch64 test-cuda cuda-bundle device-suite tenstorrent test-tenstorrent \
-	lint clean
+.PHONY: all run install package test test-aarch64 test-clang test-cuda cuda-bundle device-suite \
+	tenstorrent test-tenstorrent lint clean
 MAKEFLAGS += --no-print-directory
 
 all:
@@ -27,6 +29,15 @@ all:
 run: all
 	@printf '\n> %s\n' "$$PROMPT"
 	@$(BUILD)/weir run "$$MODEL" -- "$$PROMPT"
+
+# Only root can bring the loader's list of libraries up to date, and a staged tree needs none.
+install: all
+	@cmake --install $(BUILD) --prefix $(patsubst '~/%,"$$HOME"'/%,'$(PREFIX)')
+	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || ldconfig
+
+package: all
+	@scripts/install-packages.sh package
+	@cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)
 
 .venv/installed: tests/requirements.txt
 	@scripts/install-packages.sh test
@@ -39,6 +50,19 @@ test: .venv/installed
 	@$(CONFIGURE) -DWEIR_TESTS=ON $(CMAKE_FLAGS)
 	@cmake --build $(BUILD) --parallel $(JOBS)
 	@WEIR_BUILD=$(BUILD) .venv/bin/python -m pytest --numprocesses $(JOBS) $(PYTEST_FLAGS)
+
+CLANG_BUILD ?= $(BUILD)-clang
+
+# One build stands for both another compiler and another system.
+test-clang: .venv/installed
+	@scripts/install-packages.sh build test clang
+	@$(CONFIGURE) $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --parallel $(JOBS) --target weir
+	@cmake -S . -B $(CLANG_BUILD) --log-level=WARNING -DWEIR_TESTS=ON -DWEIR_CUDA=OFF \
+		-DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DWEIR_POSIX_ONLY=ON $(CMAKE_FLAGS)
+	@cmake --build $(CLANG_BUILD) --parallel $(JOBS)
+	@WEIR_BUILD=$(BUILD) WEIR_CLANG_BUILD=$(CLANG_BUILD) .venv/bin/python -m pytest \
+		--numprocesses $(JOBS) tests/install/test_clang.py $(PYTEST_FLAGS)
 
 AARCH64_BUILD ?= $(BUILD)-aarch64
 AARCH64_TARGETS = weir test_base test_kernels test_ops test_latent test_recurrence test_formats
@@ -111,4 +135,4 @@ lint: .venv/installed
 		--extra-arg=-fno-caret-diagnostics $(CUDA_INCLUDE:%=--extra-arg=-isystem%)
 
 clean:
-	rm -rf $(BUILD) $(AARCH64_BUILD)
+	rm -rf $(BUILD) $(AARCH64_BUILD) $(CLANG_BUILD)

@@ -36,6 +36,20 @@ typedef struct {
 
 WEIR_API const char *weir_version(void);
 
+/* A tier of CPU kernels in this build, or a device's plug-in. */
+typedef struct {
+    const char *name;   /* as weir_options has it in cpu_tier or device */
+    const char *plugin; /* its file; NULL for a CPU tier */
+    const char
+        *unusable; /* why this CPU cannot run the tier or the plug-in does not load; or NULL */
+} weir_backend;
+
+typedef void (*weir_backend_sink)(void *context, const weir_backend *backend);
+
+/* Gives the tiers, slowest first, and then the plug-ins. It loads those, but looks for no device.
+ * `plugin_folder` is as in weir_options. */
+WEIR_API void weir_backend_list(const char *plugin_folder, weir_backend_sink sink, void *context);
+
 /* Releases an array or a string that the library returned. NULL is allowed. */
 WEIR_API void weir_free(void *result);
 
@@ -120,7 +134,8 @@ typedef struct {
     const char *cache_folder;
     weir_warning warning;
     uint64_t device_memory_bytes; /* ceiling on what the model takes of the device's memory */
-    const char *plugin_folder; /* holds libweir-DEVICE.so; by default, the folder of this library */
+    /* Holds libweir-DEVICE.so. By default, this library's folder, and then its `weir` folder. */
+    const char *plugin_folder;
     /* "f16", or "q8_0", which nearly halves the keys and values of the context and changes the
      * logits. A model with latent attention refuses it. By default they follow the precision. */
     const char *kv_format;

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install-packages.sh build|test|browser|lint|aarch64...
+# Usage: install-packages.sh build|package|test|browser|shells|lint|clang|aarch64...
 #
 # Installs what those steps need and this machine lacks, saying which. It can install only with
 # apt; elsewhere it names what is missing, and stops.
@@ -39,6 +39,12 @@ for step in "$@"; do
             need "CA certificates" ca-certificates test -s /etc/ssl/certs/ca-certificates.crt
         fi
         ;;
+    package) # elsewhere there is only the tarball
+        if command -v apt-get >/dev/null; then
+            program dpkg-shlibdeps dpkg-dev
+            program file file
+        fi
+        ;;
     test)
         need "Python 3 with venv" python3-venv python3 -c 'import ensurepip'
         need "GNU time" time env time -f %M true
@@ -49,6 +55,16 @@ for step in "$@"; do
     browser) # without it, the tests of the page are skipped
         program chromium-headless-shell chromium-headless-shell
         need "a font" fonts-dejavu-core test -d /usr/share/fonts
+        ;;
+    shells) # without these, the tests of their completions and of the manual page are skipped
+        program zsh zsh
+        program fish fish
+        program groff groff-base
+        ;;
+    clang)
+        program clang clang
+        need "Clang's sanitizers" libclang-rt-dev \
+            sh -c 'ls "$(clang -print-runtime-dir)"/libclang_rt.fuzzer*'
         ;;
     lint)
         program clang-format clang-format
@@ -61,7 +77,7 @@ for step in "$@"; do
         program qemu-aarch64 qemu-user
         ;;
     *)
-        echo "usage: $0 build|test|browser|lint|aarch64..." >&2
+        echo "usage: $0 build|package|test|browser|shells|lint|clang|aarch64..." >&2
         exit 2
         ;;
     esac

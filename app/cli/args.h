@@ -1,4 +1,4 @@
-/* The command line: one table of options, from which both parsing and --help come. */
+/* Parses a command's arguments, by the table in options.c. */
 #pragma once
 
 #include <stdio.h>
@@ -69,8 +69,6 @@ typedef enum { ARGS_RUN, ARGS_HELP, ARGS_WRONG } args_result;
 
 /* argv[0] is the command's name. Prints the error for ARGS_WRONG. */
 args_result args_parse(const cli_command *command, int argc, char **argv, cli_args *out);
-
-void args_print_help(const cli_command *command, FILE *stream);
 
 /* Reports wrong usage, and returns EXIT_USAGE. */
 int args_usage_error(const char *command, const char *format, ...)

@@ -4,23 +4,24 @@
 
 #include "base/size.h"
 #include "cli/commands.h"
+#include "cli/help.h"
 
-static const cli_command *const commands[] = {
-    &command_run,   &command_chat,     &command_serve, &command_pull,
-    &command_list,  &command_plan,     &command_check, &command_score,
-    &command_bench, &command_tokenize, &command_cache,
-};
-
-static void print_overview(FILE *stream)
+static int generate(const char *kind)
 {
-    fputs("Weir runs language models, larger than memory too, from the files as they are.\n\n"
-          "Usage: weir COMMAND [ARGUMENTS]\n\nCommands:\n",
-          stream);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(stream, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
-    fputs("\nTry:  weir run HuggingFaceTB/SmolLM2-360M-Instruct \"Why is the sky blue?\"\n"
-          "`weir COMMAND --help` lists a command's options.\n",
-          stream);
+    static const struct {
+        const char *kind;
+        void (*print)(void);
+    } printers[] = {{"man", manual_print},
+                    {"bash", completions_print_bash},
+                    {"zsh", completions_print_zsh},
+                    {"fish", completions_print_fish}};
+    for (size_t i = 0; i < COUNT_OF(printers); i++) {
+        if (!strcmp(kind, printers[i].kind)) {
+            printers[i].print();
+            return EXIT_DONE;
+        }
+    }
+    return args_usage_error("", "--generate takes " HELP_GENERATED ", not '%s'", kind);
 }
 
 static int run_command(const cli_command *command, int argc, char **argv)
@@ -30,7 +31,7 @@ static int run_command(const cli_command *command, int argc, char **argv)
     case ARGS_RUN:
         return command->run(&args);
     case ARGS_HELP:
-        args_print_help(command, stdout);
+        help_print_command(command);
         return EXIT_DONE;
     default:
         return EXIT_USAGE;
@@ -40,20 +41,22 @@ static int run_command(const cli_command *command, int argc, char **argv)
 static int dispatch(int argc, char **argv)
 {
     if (argc < 2) {
-        print_overview(stderr);
+        help_print_overview(stderr);
         return EXIT_USAGE;
     }
     if (argc > 2 && !strcmp(argv[1], "help"))
         return dispatch(3, (char *[]){argv[0], argv[2], "--help", NULL});
     if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
-        print_overview(stdout);
+        help_print_overview(stdout);
         return EXIT_DONE;
     }
     if (!strcmp(argv[1], "--version")) {
-        printf("weir %s\n", weir_version());
+        version_print(argc > 2 && !strcmp(argv[2], "--json"));
         return EXIT_DONE;
     }
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
+    if (!strcmp(argv[1], "--generate"))
+        return generate(argc > 2 ? argv[2] : "");
+    for (size_t i = 0; commands[i]; i++)
         if (!strcmp(argv[1], commands[i]->name))
             return run_command(commands[i], argc - 1, argv + 1);
     return args_usage_error("", "there is no command '%s'", argv[1]);

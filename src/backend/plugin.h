@@ -44,7 +44,11 @@ enum { PLUGIN_REVISION = 4 }; /* raise it when a struct of backend.h or format.h
     ((uint64_t)PLUGIN_REVISION << 48 | (uint64_t)NUMERICS_VERSION << 32 | FORMAT_COUNT << 16 |     \
      sizeof(backend_ops))
 
-/* Loads libweir-NAME.so from `folder`, or if that is NULL from beside this code. It stays loaded,
- * since a driver's threads outlive its devices. */
+/* Loads libweir-NAME.so from `folder`. If that is NULL, it looks beside this code and then in the
+ * installation's folder of plug-ins. Fails with WEIR_BAD_ARGUMENT if there is no such file. It
+ * stays loaded, since a driver's threads outlive its devices. */
 weir_status plugin_open(backend **out, plugin_facts *facts, const char *folder, const char *name,
                         const plugin_options *options, weir_error *why);
+
+/* Loads and reports each plug-in that plugin_open would find, by name within a folder. */
+void plugin_list(const char *folder, weir_backend_sink sink, void *context);
