@@ -61,13 +61,6 @@ void file_close(file_handle *file)
     *file = (file_handle){0};
 }
 
-int file_reopen_direct(const file_handle *file)
-{
-    char name[32]; /* the path may have come to name another file */
-    snprintf(name, sizeof name, "/proc/self/fd/%d", file->descriptor);
-    return open(name, O_RDONLY | O_CLOEXEC | O_DIRECT);
-}
-
 weir_status file_check_unchanged(const file_handle *file, weir_error *why)
 {
     struct stat info;

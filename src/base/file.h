@@ -12,6 +12,7 @@ typedef struct {
     long (*after_read)(void *context, long result);
     void *context;
     bool refuse_uring;
+    double hang_seconds; /* if not 0, the wait after which a mirror counts as hung */
 } file_faults;
 
 typedef struct {
@@ -33,9 +34,6 @@ typedef struct {
 weir_status file_open(file_handle *out, mem_budget *budget, const char *path,
                       const file_faults *faults, weir_error *why);
 void file_close(file_handle *file);
-
-/* A second descriptor of the same file, whose reads bypass the page cache; or -1. */
-int file_reopen_direct(const file_handle *file);
 
 /* Reads exactly `bytes`, through the page cache. Threads may share a handle. */
 weir_status file_read(const file_handle *file, uint64_t offset, size_t bytes, void *out,

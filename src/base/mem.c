@@ -65,7 +65,7 @@ static void *map_zeroed(const mem_budget *budget, size_t bytes)
     void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
         return NULL;
-#ifdef MADV_HUGEPAGE
+#ifdef WEIR_LINUX
     if (bytes >= HUGE_PAGE)
         madvise(start, bytes, MADV_HUGEPAGE);
 #endif
@@ -123,6 +123,11 @@ bool mem_alloc_spare_run(mem_budget *budget, size_t bytes, size_t count, void **
     if (!charge(budget, count * each, false))
         return false;
     char *run = HEAP_ONLY ? NULL : map_zeroed(budget, count * each);
+#ifdef WEIR_LINUX
+    /* A direct read that is in flight at a fork may land in the child's copy of the pages. */
+    if (run)
+        madvise(run, count * each, MADV_DONTFORK);
+#endif
     for (size_t i = 0; i < count; i++) {
         char *start = HEAP_ONLY ? heap_zeroed(each, MEM_PAGE) : run ? run + i * each : NULL;
         if (!start) {
@@ -166,7 +171,7 @@ void mem_free(void *block)
     if (!block)
         return;
     const block_header header = ((block_header *)block)[-1];
-#ifdef MADV_COLD
+#if defined(WEIR_LINUX) && defined(MADV_COLD)
     /* This splits a shared huge page. Unmapping part of one would leave all of it allocated. */
     if (header.in_run) {
         const size_t page = system_page();

@@ -1,12 +1,10 @@
-#include <errno.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "base/read_queue.h"
 #include "base/system.h"
 
 typedef struct {
-    read_request *first, *last;
+    read_list requests;
     pthread_cond_t filled;
 } request_list;
 
@@ -21,10 +19,8 @@ typedef struct {
 
 static void append(pool_queue *pool, request_list *list, read_request *request)
 {
-    request->next = NULL;
     pthread_mutex_lock(&pool->lock);
-    *(list->first ? &list->last->next : &list->first) = request;
-    list->last = request;
+    read_list_append(&list->requests, request);
     pthread_cond_signal(&list->filled);
     pthread_mutex_unlock(&pool->lock);
 }
@@ -32,11 +28,9 @@ static void append(pool_queue *pool, request_list *list, read_request *request)
 static read_request *take(pool_queue *pool, request_list *list, bool wait)
 {
     pthread_mutex_lock(&pool->lock);
-    while (wait && !list->first && !pool->closing)
+    while (wait && !list->requests.first && !pool->closing)
         pthread_cond_wait(&list->filled, &pool->lock);
-    read_request *request = list->first;
-    if (request)
-        list->first = request->next;
+    read_request *request = read_list_take(&list->requests);
     pthread_mutex_unlock(&pool->lock);
     return request;
 }
@@ -44,12 +38,8 @@ static read_request *take(pool_queue *pool, request_list *list, bool wait)
 static void *reader_main(void *argument)
 {
     pool_queue *pool = argument;
-    for (read_request *request; (request = take(pool, &pool->waiting, true));) {
-        const long count =
-            pread(request->descriptor, request->out, request->bytes, (off_t)request->offset);
-        request->result = count < 0 ? -errno : count;
-        append(pool, &pool->finished, request);
-    }
+    for (read_request *request; (request = take(pool, &pool->waiting, true));)
+        append(pool, &pool->finished, read_request_serve(request));
     return NULL;
 }
 
@@ -64,10 +54,10 @@ static void flush(read_queue *self)
     (void)self; /* a push has woken a reader already */
 }
 
-static read_request *pop(read_queue *self, bool wait)
+static read_request *pop(read_queue *self)
 {
     pool_queue *pool = (pool_queue *)self;
-    return take(pool, &pool->finished, wait);
+    return take(pool, &pool->finished, false);
 }
 
 static void await(read_queue *self, double seconds)
@@ -78,7 +68,7 @@ static void await(read_queue *self, double seconds)
     const long long nanoseconds = until.tv_nsec + (seconds > 0 ? (long long)(seconds * 1e9) : 0);
     until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
     pthread_mutex_lock(&pool->lock);
-    if (!pool->finished.first && !pool->woken)
+    if (!pool->finished.requests.first && !pool->woken)
         pthread_cond_timedwait(&pool->finished.filled, &pool->lock, &until);
     pool->woken = false;
     pthread_mutex_unlock(&pool->lock);

@@ -6,6 +6,7 @@
 #include "base/status.h"
 
 enum { READ_QUEUE_DEPTH = 128, READ_QUEUE_THREADS = 8 };
+enum { READ_QUEUE_MOST_BYTES = 1 << 30 }; /* a longer read is short */
 
 typedef struct read_request {
     int descriptor;
@@ -22,16 +23,29 @@ struct read_queue {
     void (*push)(read_queue *self, read_request *request);
     /* Starts what was pushed, in one batch. */
     void (*flush)(read_queue *self);
-    /* A finished request. Without `wait`, NULL if there is none yet. */
-    read_request *(*pop)(read_queue *self, bool wait);
+    /* A finished request. NULL if there is none yet. */
+    read_request *(*pop)(read_queue *self);
     /* Sleeps until a request may have finished, `wake` is called, or the time is up. */
     void (*await)(read_queue *self, double seconds);
     /* Any thread may call this. If no one is asleep, the next `await` returns at once. */
     void (*wake)(read_queue *self);
-    /* Nothing may be outstanding. */
+    /* Nothing may be outstanding, here or when the thread that flushed ends. */
     void (*close)(read_queue *self);
 };
 
 /* Each returns NULL if it cannot start. */
+read_queue *read_queue_open(mem_budget *budget); /* the first of these two that can */
 read_queue *read_queue_open_uring(mem_budget *budget);
 read_queue *read_queue_open_pool(mem_budget *budget);
+
+/* ---- For the two kinds of queue ---- */
+
+/* Reads it now, on this thread, and returns it. */
+read_request *read_request_serve(read_request *request);
+
+typedef struct {
+    read_request *first, *last;
+} read_list;
+
+void read_list_append(read_list *list, read_request *request);
+read_request *read_list_take(read_list *list); /* the first, or NULL */

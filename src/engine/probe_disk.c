@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/page_cache.h"
 #include "base/read_queue.h"
 #include "base/size.h"
 #include "engine/probe.h"
@@ -68,7 +69,7 @@ static const char *write_stand_in(disk_probe *p, const char *beside)
         return "the weights are not on disk, and no file can be made beside them";
     if (!has_room_to_spare(p->descriptor, wanted))
         return "the weights are not on disk, and it is too full for a temporary file";
-    if (fcntl(p->descriptor, F_SETFL, O_DIRECT) != 0)
+    if (!page_cache_bypass(p->descriptor))
         return "its file system refuses direct reads";
     const double deadline = clock_seconds() + WRITE_SECONDS;
     p->file_bytes = 0;
@@ -89,6 +90,16 @@ static void start_read(disk_probe *p, read_queue *queue, read_request *request)
     queue->flush(queue);
 }
 
+static read_request *await_read(read_queue *queue)
+{
+    read_request *done;
+    while (!(done = queue->pop(queue))) {
+        queue->await(queue, READ_SECONDS);
+        queue->flush(queue);
+    }
+    return done;
+}
+
 /* Returns bytes per second, or 0 if a read failed. */
 static double time_reads(disk_probe *p, read_queue *queue)
 {
@@ -103,7 +114,7 @@ static double time_reads(disk_probe *p, read_queue *queue)
     uint64_t bytes = 0;
     bool failed = false;
     for (size_t outstanding = p->n_buffers; outstanding > 0;) {
-        read_request *done = queue->pop(queue, true);
+        read_request *done = await_read(queue);
         failed |= done->result < 0 && done->result != -EINTR && done->result != -EAGAIN;
         bytes += done->result > 0 ? (uint64_t)done->result : 0;
         if (!failed && bytes < MOST_SWEEPS * p->file_bytes &&
@@ -125,7 +136,7 @@ static const char *measure(disk_probe *p, const file_handle *file, read_queue *q
     const char *failure = NULL;
     if (out->used_stand_in)
         failure = write_stand_in(p, file->path);
-    else if ((p->descriptor = file_reopen_direct(file)) < 0)
+    else if ((p->descriptor = page_cache_reopen_direct(file)) < 0)
         failure = "its file system refuses direct reads";
     if (failure)
         return failure;
@@ -135,9 +146,9 @@ static const char *measure(disk_probe *p, const file_handle *file, read_queue *q
 
 probe_disk_rate probe_disk(const file_handle *file, size_t extent_bytes, mem_budget *budget)
 {
-    read_queue *queue = read_queue_open_uring(budget);
-    queue = queue ? queue : read_queue_open_pool(budget);
-    /* Direct reads cover whole pages, and a file may be shorter than one. */
+    read_queue *queue = read_queue_open(budget);
+    /* Direct reads cover whole pages, and a file may be shorter than one, or than an expert. */
+    extent_bytes = size_min(extent_bytes, file->bytes);
     disk_probe p = {.descriptor = -1,
                     .file_bytes = size_round_up(file->bytes, MEM_PAGE),
                     .extent_bytes =

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "base/page_cache.h"
 
 enum { NOT_OPENED = -2, N_SAMPLES = 4 };
 
@@ -162,7 +163,7 @@ copy_file copies_file(store_copies *copies, size_t copy, const file_handle *own)
     copy_entry *entry = entry_of(copies, copy, own);
     const file_handle *handle = copy == COPIES_OWN ? own : &entry->handle;
     if (entry->direct == NOT_OPENED)
-        entry->direct = file_reopen_direct(handle);
+        entry->direct = page_cache_reopen_direct(handle);
     return (copy_file){handle, entry->direct < 0 || entry->refused ? -1 : entry->direct};
 }
 

@@ -1,13 +1,11 @@
 #include "store/fetcher.h"
 
 #include <errno.h>
-#include <fcntl.h>
 
+#include "base/page_cache.h"
 #include "base/size.h"
 
-/* Direct reads need the offset, the length and the address to be multiples of the device's block.
- */
-enum { IO_BLOCK = MEM_PAGE };
+enum { IO_BLOCK = PAGE_CACHE_DIRECT_UNIT };
 
 /* For each disk. A few large reads fill one. */
 #define BYTES_IN_FLIGHT (12 * MIB)
@@ -44,10 +42,8 @@ weir_status fetcher_open(store_fetcher **out, const copies_options *options, wei
         return status_no_memory(why, "reading experts");
     fetcher->layers = options->layers;
     const file_faults *faults = options->files->faults;
-    if (!faults || !faults->refuse_uring)
-        fetcher->queue = read_queue_open_uring(options->budget);
-    if (!fetcher->queue)
-        fetcher->queue = read_queue_open_pool(options->budget);
+    fetcher->queue = faults && faults->refuse_uring ? read_queue_open_pool(options->budget)
+                                                    : read_queue_open(options->budget);
     const weir_status status = fetcher->queue
                                    ? copies_open(&fetcher->copies, options, why)
                                    : status_no_memory(why, "the threads that read experts");
@@ -160,13 +156,13 @@ static bool settle_read(store_fetcher *fetcher, part_read *read)
     const long result = file_read_result(read->file, request->result);
     if (result > 0) {
         if (!was_direct)
-            posix_fadvise(request->descriptor, (off_t)request->offset, result, POSIX_FADV_DONTNEED);
+            page_cache_forget((file_extent){read->file, request->offset, (uint64_t)result});
         outcome->bytes_read += (uint64_t)result;
         request->offset += (uint64_t)result;
         request->out = (uint8_t *)request->out + result;
         if (request->offset < read->extent.offset + read->extent.bytes)
             return false;
-    } else if (result == -EINVAL && was_direct) {
+    } else if (was_direct && page_cache_refused(result)) {
         copies_stop_direct(fetcher->copies, read->owner->copy, read->extent.file);
         return false;
     } else if (result == -EINTR || result == -EAGAIN) {
@@ -197,7 +193,7 @@ bool fetcher_poll(store_fetcher *fetcher, fetch_result *out)
     read_queue *queue = fetcher->queue;
     while (fetcher->in_flight) {
         queue->flush(queue);
-        part_read *read = (part_read *)queue->pop(queue, false);
+        part_read *read = (part_read *)queue->pop(queue);
         if (!read)
             break;
         if (!settle_read(fetcher, read)) {
@@ -215,11 +211,6 @@ bool fetcher_has_room(const store_fetcher *fetcher)
     const size_t n_disks = copies_in_use(fetcher->copies);
     return fetcher->in_flight < FETCHER_DEPTH &&
            (fetcher->in_flight <= n_disks || fetcher->bytes_in_flight < n_disks * BYTES_IN_FLIGHT);
-}
-
-size_t fetcher_in_flight(const store_fetcher *fetcher)
-{
-    return fetcher->in_flight;
 }
 
 void fetcher_await(store_fetcher *fetcher, double seconds)

@@ -25,7 +25,6 @@ backend_ffn fetcher_place(const store_expert *expert, backend_buffer *slot);
 
 /* Whether the disks could use another read. More than that would only make them all end later. */
 bool fetcher_has_room(const store_fetcher *fetcher);
-size_t fetcher_in_flight(const store_fetcher *fetcher);
 
 /* Queues an expert, when there is room. Reading starts at the next poll. */
 void fetcher_add(store_fetcher *fetcher, size_t id, uint8_t *slot);

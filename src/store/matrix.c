@@ -1,12 +1,12 @@
 #include "store/matrix.h"
 
-#include <fcntl.h>
+#include "base/page_cache.h"
 
 void store_expect_row(const store_matrix *matrix, size_t row)
 {
     const size_t row_bytes = format_bytes(matrix->format, matrix->columns);
-    posix_fadvise(matrix->extent.file->descriptor, (off_t)(matrix->extent.offset + row * row_bytes),
-                  (off_t)row_bytes, POSIX_FADV_WILLNEED);
+    page_cache_expect(
+        (file_extent){matrix->extent.file, matrix->extent.offset + row * row_bytes, row_bytes});
 }
 
 static weir_status read_row(const store_matrix *matrix, size_t row, uint8_t *bytes, weir_error *why)

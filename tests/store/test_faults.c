@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/page_cache.h"
 #include "support/runs.h"
 
 #define STREAMED MODEL("mixtral")
@@ -75,7 +76,7 @@ static void fail_each_read(long error, bool refuse_uring, guess_policy guessing)
     long n_failed = 0;
     for (long nth = 1, reached = true; reached; nth++) {
         read_plan plan = {0};
-        const file_faults faults = {spoil_read, &plan, refuse_uring};
+        const file_faults faults = {spoil_read, &plan, .refuse_uring = refuse_uring};
         weir_sequence *sequence = open_streamed(&faults, guessing);
         plan.failing_read = plan.reads + nth;
         plan.error = error;
@@ -109,7 +110,7 @@ TEST(a_refused_direct_read_is_made_buffered)
     file_handle file;
     weir_error why;
     REQUIRE_OK(file_open(&file, NULL, STREAMED "/model.safetensors", NULL, &why), why);
-    const int direct = file_reopen_direct(&file);
+    const int direct = page_cache_reopen_direct(&file);
     file_close(&file);
     if (direct < 0)
         SKIP("this file system has no direct reads");
@@ -117,14 +118,17 @@ TEST(a_refused_direct_read_is_made_buffered)
 
     int32_t *tokens = random_tokens(N, 3);
     float *expected = plain_logits(STREAMED, tokens, N);
-    read_plan plan = {0};
-    const file_faults faults = {spoil_read, &plan, false};
-    weir_sequence *sequence = open_streamed(&faults, GUESS_NEVER);
-    plan.failing_read = plan.reads + PREFIX + 1; /* after the embeddings, the first of an expert */
-    plan.error = -EINVAL;
-    require_plain_logits(sequence, tokens, expected);
-    REQUIRE(plan.reads > plan.failing_read);
-    close_sequence_and_model(sequence);
+    const long errors[] = {-EINVAL, -EOPNOTSUPP};
+    for (size_t i = 0; i < COUNT_OF(errors); i++) {
+        read_plan plan = {0};
+        const file_faults faults = {.after_read = spoil_read, .context = &plan};
+        weir_sequence *sequence = open_streamed(&faults, GUESS_NEVER);
+        plan.failing_read = plan.reads + PREFIX + 1; /* the first after the embeddings */
+        plan.error = errors[i];
+        require_plain_logits(sequence, tokens, expected);
+        REQUIRE(plan.reads > plan.failing_read);
+        close_sequence_and_model(sequence);
+    }
     free(expected);
     free(tokens);
 }
