@@ -65,14 +65,24 @@ static void empty_slot(store_cache *cache, cache_slot *slot)
     slot->expert = CACHE_NO_EXPERT;
 }
 
+static const slot_pool *pool_of_slot(const store_cache *cache, const cache_slot *slot)
+{
+    return slot->is_read_buffer ? &cache->buffers : pool_for(cache, (size_t)slot->expert);
+}
+
+static void unpin_slot(const store_cache *cache, const cache_slot *slot)
+{
+    cache->options.host->ops->unpin(cache->options.host, slot->buffer);
+    if (slot->device_pin)
+        cache->options.device->ops->unpin(cache->options.device, slot->device_pin);
+}
+
 static void unmake_slot(store_cache *cache, slot_pool *pool, cache_slot *slot)
 {
     if (!slot->host)
         return;
     empty_slot(cache, slot);
-    cache->options.host->ops->unpin(cache->options.host, slot->buffer);
-    if (slot->device_pin)
-        cache->options.device->ops->unpin(cache->options.device, slot->device_pin);
+    unpin_slot(cache, slot);
     mem_free(slot->host);
     cache->bytes_made -= slot->is_read_buffer ? 0 : mem_cost(pool->slot_bytes);
     pool->n_made--;
@@ -279,9 +289,7 @@ static void pin_for_device(const store_cache *cache, const slot_pool *pool, cach
 
 void cache_pin_for_device(const store_cache *cache, cache_slot *slot)
 {
-    pin_for_device(cache,
-                   slot->is_read_buffer ? &cache->buffers : pool_for(cache, (size_t)slot->expert),
-                   slot);
+    pin_for_device(cache, pool_of_slot(cache, slot), slot);
 }
 
 typedef struct {
@@ -436,6 +444,25 @@ void cache_hold(store_cache *cache, cache_slot *slot, bool held)
         pool_for(cache, (size_t)slot->expert)->n_held += held ? 1 : (size_t)-1;
     slot->held = held;
     empty_if_passed(cache, slot);
+}
+
+uint8_t *cache_renew(store_cache *cache, cache_slot *slot)
+{
+    backend *host = cache->options.host;
+    const size_t bytes = pool_of_slot(cache, slot)->slot_bytes;
+    void *memory;
+    while (!mem_alloc_spare_run(cache->options.budget, bytes, 1, &memory))
+        if (!cache_give_way(cache))
+            return NULL;
+    backend_buffer *buffer = host->ops->pin(host, memory, bytes);
+    if (!buffer) {
+        mem_free(memory);
+        return NULL;
+    }
+    unpin_slot(cache, slot);
+    slot->buffer = buffer;
+    slot->device_pin = NULL;
+    return slot->host = memory;
 }
 
 void cache_end_read(store_cache *cache, cache_slot *slot, bool whole)

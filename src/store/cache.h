@@ -78,6 +78,10 @@ void cache_hold(store_cache *cache, cache_slot *slot, bool held);
 /* Lets the device copy from a held slot at full speed, if its driver agrees. Needs no lock. */
 void cache_pin_for_device(const store_cache *cache, cache_slot *slot);
 
+/* Gives a slot that is being read into new memory, and returns that; the old is then the caller's
+ * to free. NULL if there is none, though idle slots have given way. */
+uint8_t *cache_renew(store_cache *cache, cache_slot *slot);
+
 /* After a failure the slot is empty. */
 void cache_end_read(store_cache *cache, cache_slot *slot, bool whole);
 uint32_t cache_count_reads(const store_cache *cache, size_t id); /* that ended whole */

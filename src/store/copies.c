@@ -80,6 +80,8 @@ static weir_status open_mirror(const copies_options *options, store_copy *mirror
         STATUS_TRY(
             file_open(&mirror->files[i].handle, options->budget, path.text, own->faults, why));
         STATUS_TRY(compare_samples(&mirror->files[i].handle, own, why));
+        /* Now, since on the reading thread an open that hung would stop every disk. */
+        mirror->files[i].direct = page_cache_reopen_direct(&mirror->files[i].handle);
     }
     if (!has_any)
         return status_fail(why, WEIR_IO, "it has no %s; name the folder that holds the copies",
@@ -252,6 +254,20 @@ bool copies_end(store_copies *copies, size_t index, size_t id, const uint8_t *co
     differs(&entry_of(copies, index, own)->handle, own, &cause);
     drop(copies, copy, status == WEIR_OK ? cause.message : why->message);
     return false;
+}
+
+void copies_abandon(store_copies *copies, size_t index, size_t id)
+{
+    store_copy *copy = &copies->at[index];
+    copy->queued_bytes -= store_expert_bytes(store_expert_at(copies->options.layers, id));
+    copy->counted_until = clock_seconds(); /* the wait says nothing of this disk's speed */
+}
+
+void copies_drop_hung(store_copies *copies, size_t mirror, double seconds)
+{
+    weir_error cause;
+    status_write(&cause, "a read has not ended in %g seconds; check its disk", seconds);
+    drop(copies, &copies->at[mirror], cause.message);
 }
 
 double copies_rate(const store_copies *copies)

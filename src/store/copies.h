@@ -48,5 +48,9 @@ size_t copies_begin(store_copies *copies, size_t id);
 bool copies_end(store_copies *copies, size_t copy, size_t id, const uint8_t *const *parts,
                 weir_status status, const weir_error *why);
 
+/* Takes the place of copies_end, for a read that is no longer waited for. */
+void copies_abandon(store_copies *copies, size_t copy, size_t id);
+void copies_drop_hung(store_copies *copies, size_t mirror, double seconds);
+
 /* Bytes a second while reads are in flight, lately, over all copies. 0 until one has ended. */
 double copies_rate(const store_copies *copies);

@@ -1,7 +1,9 @@
 #include "store/fetcher.h"
 
 #include <errno.h>
+#include <math.h>
 
+#include "base/clock.h"
 #include "base/page_cache.h"
 #include "base/size.h"
 
@@ -9,6 +11,7 @@ enum { IO_BLOCK = PAGE_CACHE_DIRECT_UNIT };
 
 /* For each disk. A few large reads fill one. */
 #define BYTES_IN_FLIGHT (12 * MIB)
+#define HANG_SECONDS 30.0 /* longer than a sleeping disk takes to wake */
 
 typedef struct expert_fetch expert_fetch;
 
@@ -25,28 +28,53 @@ struct expert_fetch {
     uint8_t *slot;
     size_t copy, n_pending;
     fetch_result result; /* with the first failure */
+    read_queue *queue;
+    double waited;     /* seconds */
+    bool is_abandoned; /* it only keeps `slot`, its own now, until the reads have ended */
 };
+
+/* A hung read cannot be cancelled, and may hold a worker that other reads wait for. So each mirror
+ * that hangs closes a lane to new fetches. */
+typedef struct fetch_lane {
+    read_queue *queue;
+    expert_fetch fetches[FETCHER_DEPTH];
+    struct fetch_lane *older;
+} fetch_lane;
 
 struct store_fetcher {
     const store_layers *layers;
     store_copies *copies;
-    read_queue *queue;
-    expert_fetch fetches[FETCHER_DEPTH];
-    size_t in_flight, bytes_in_flight;
+    fetch_lane *_Atomic lane; /* the newest */
+    double hang_seconds;
+    size_t in_flight, bytes_in_flight, n_abandoned;
 };
+
+static bool open_lane(store_fetcher *fetcher, mem_budget *budget,
+                      read_queue *(*open_queue)(mem_budget *))
+{
+    fetch_lane *lane = mem_alloc(budget, 1, sizeof *lane);
+    if (!lane || !(lane->queue = open_queue(budget))) {
+        mem_free(lane);
+        return false;
+    }
+    lane->older = fetcher->lane;
+    fetcher->lane = lane;
+    return true;
+}
 
 weir_status fetcher_open(store_fetcher **out, const copies_options *options, weir_error *why)
 {
     store_fetcher *fetcher = mem_alloc(options->budget, 1, sizeof *fetcher);
     if (!fetcher)
         return status_no_memory(why, "reading experts");
+    const file_faults faults = options->files->faults ? *options->files->faults : (file_faults){0};
     fetcher->layers = options->layers;
-    const file_faults *faults = options->files->faults;
-    fetcher->queue = faults && faults->refuse_uring ? read_queue_open_pool(options->budget)
-                                                    : read_queue_open(options->budget);
-    const weir_status status = fetcher->queue
-                                   ? copies_open(&fetcher->copies, options, why)
-                                   : status_no_memory(why, "the threads that read experts");
+    fetcher->hang_seconds = faults.hang_seconds > 0 ? faults.hang_seconds : HANG_SECONDS;
+    const weir_status status =
+        open_lane(fetcher, options->budget,
+                  faults.refuse_uring ? read_queue_open_pool : read_queue_open)
+            ? copies_open(&fetcher->copies, options, why)
+            : status_no_memory(why, "the threads that read experts");
     if (status == WEIR_OK)
         *out = fetcher;
     else
@@ -58,8 +86,11 @@ void fetcher_close(store_fetcher *fetcher)
 {
     if (!fetcher)
         return;
-    if (fetcher->queue)
-        fetcher->queue->close(fetcher->queue);
+    for (fetch_lane *lane; (lane = fetcher->lane);) {
+        fetcher->lane = lane->older;
+        lane->queue->close(lane->queue);
+        mem_free(lane);
+    }
     copies_close(fetcher->copies);
     mem_free(fetcher);
 }
@@ -109,7 +140,7 @@ static void push_read(store_fetcher *fetcher, part_read *read)
         file.direct < 0 || request->offset % IO_BLOCK ? file.handle->descriptor : file.direct;
     request->bytes =
         size_round_up(read->extent.offset + read->extent.bytes, IO_BLOCK) - request->offset;
-    fetcher->queue->push(fetcher->queue, request);
+    read->owner->queue->push(read->owner->queue, request);
 }
 
 static void start_fetch(store_fetcher *fetcher, expert_fetch *fetch)
@@ -117,6 +148,7 @@ static void start_fetch(store_fetcher *fetcher, expert_fetch *fetch)
     const store_expert *expert = store_expert_at(fetcher->layers, fetch->result.id);
     fetch->copy = copies_begin(fetcher->copies, fetch->result.id);
     fetch->result.status = WEIR_OK;
+    fetch->waited = 0;
     uint8_t *window = fetch->slot;
     for (size_t part = 0; part < EXPERT_PARTS; part++) {
         const file_extent extent = store_expert_part(expert, part).extent;
@@ -136,9 +168,10 @@ static void start_fetch(store_fetcher *fetcher, expert_fetch *fetch)
 
 void fetcher_add(store_fetcher *fetcher, size_t id, uint8_t *slot)
 {
-    expert_fetch *fetch = fetcher->fetches;
+    expert_fetch *fetch = fetcher->lane->fetches;
     while (fetch->n_pending)
         fetch++;
+    fetch->queue = fetcher->lane->queue;
     fetch->slot = slot;
     fetch->result.id = id;
     fetch->result.bytes_read = 0;
@@ -174,6 +207,12 @@ static bool settle_read(store_fetcher *fetcher, part_read *read)
     return true;
 }
 
+static void count_out(store_fetcher *fetcher, size_t id)
+{
+    fetcher->in_flight--;
+    fetcher->bytes_in_flight -= store_expert_bytes(store_expert_at(fetcher->layers, id));
+}
+
 /* False if a mirror let it down, and it has started again. */
 static bool end_fetch(store_fetcher *fetcher, expert_fetch *fetch)
 {
@@ -183,27 +222,85 @@ static bool end_fetch(store_fetcher *fetcher, expert_fetch *fetch)
         start_fetch(fetcher, fetch);
         return false;
     }
-    fetcher->in_flight--;
-    fetcher->bytes_in_flight -= store_expert_bytes(store_expert_at(fetcher->layers, result->id));
+    count_out(fetcher, result->id);
     return true;
 }
 
-bool fetcher_poll(store_fetcher *fetcher, fetch_result *out)
+static void settle_abandoned(store_fetcher *fetcher, expert_fetch *fetch)
 {
-    read_queue *queue = fetcher->queue;
-    while (fetcher->in_flight) {
+    if (--fetch->n_pending > 0)
+        return;
+    mem_free(fetch->slot);
+    fetcher->n_abandoned--;
+}
+
+static bool poll_queue(store_fetcher *fetcher, read_queue *queue, fetch_result *out)
+{
+    for (;;) {
         queue->flush(queue);
         part_read *read = (part_read *)queue->pop(queue);
         if (!read)
-            break;
-        if (!settle_read(fetcher, read)) {
+            return false;
+        if (read->owner->is_abandoned) {
+            settle_abandoned(fetcher, read->owner);
+        } else if (!settle_read(fetcher, read)) {
             push_read(fetcher, read);
         } else if (--read->owner->n_pending == 0 && end_fetch(fetcher, read->owner)) {
             *out = read->owner->result;
             return true;
         }
     }
+}
+
+bool fetcher_poll(store_fetcher *fetcher, fetch_result *out)
+{
+    for (fetch_lane *lane = fetcher->lane; lane; lane = lane->older)
+        if (poll_queue(fetcher, lane->queue, out))
+            return true;
     return false;
+}
+
+static bool drop_hung_mirrors(store_fetcher *fetcher)
+{
+    bool hangs = false;
+    const expert_fetch *fetches = fetcher->lane->fetches;
+    for (const expert_fetch *fetch = fetches; fetch < fetches + FETCHER_DEPTH; fetch++) {
+        if (fetch->n_pending && fetch->copy != COPIES_OWN &&
+            fetch->waited > fetcher->hang_seconds) {
+            copies_drop_hung(fetcher->copies, fetch->copy, fetcher->hang_seconds);
+            hangs = true;
+        }
+    }
+    return hangs;
+}
+
+/* The new lane has threads of its own, since all rings of one thread share the kernel's workers.
+ * Its few pages are outside the budget, whose reclaiming would wait for this very thread. */
+void fetcher_rescue(store_fetcher *fetcher, uint8_t *(*renew_slot)(void *context, size_t id),
+                    void *context)
+{
+    if (drop_hung_mirrors(fetcher))
+        open_lane(fetcher, NULL, read_queue_open_pool);
+    for (fetch_lane *lane = fetcher->lane->older; lane; lane = lane->older) {
+        for (expert_fetch *fetch = lane->fetches; fetch < lane->fetches + FETCHER_DEPTH; fetch++) {
+            const size_t id = fetch->result.id;
+            uint8_t *slot =
+                fetch->n_pending && !fetch->is_abandoned ? renew_slot(context, id) : NULL;
+            if (!slot)
+                continue;
+            fetch->is_abandoned = true;
+            fetcher->n_abandoned++;
+            copies_abandon(fetcher->copies, fetch->copy, id);
+            count_out(fetcher, id);
+            fetcher_add(fetcher, id, slot);
+        }
+    }
+}
+
+void fetcher_finish(store_fetcher *fetcher)
+{
+    for (fetch_result none; !fetcher_poll(fetcher, &none) && fetcher->n_abandoned;)
+        fetcher_await(fetcher, 0.01);
 }
 
 bool fetcher_has_room(const store_fetcher *fetcher)
@@ -213,12 +310,20 @@ bool fetcher_has_room(const store_fetcher *fetcher)
            (fetcher->in_flight <= n_disks || fetcher->bytes_in_flight < n_disks * BYTES_IN_FLIGHT);
 }
 
+/* Only sleep counts as waiting, and no more than was asked for: the process may have been stopped.
+ */
 void fetcher_await(store_fetcher *fetcher, double seconds)
 {
-    fetcher->queue->await(fetcher->queue, seconds);
+    fetch_lane *lane = fetcher->lane;
+    const double start = clock_seconds();
+    lane->queue->await(lane->queue, seconds);
+    const double slept = fmin(clock_seconds() - start, fmax(seconds, 0));
+    for (size_t i = 0; i < FETCHER_DEPTH; i++)
+        lane->fetches[i].waited += slept;
 }
 
 void fetcher_wake(store_fetcher *fetcher)
 {
-    fetcher->queue->wake(fetcher->queue);
+    read_queue *queue = fetcher->lane->queue;
+    queue->wake(queue);
 }

@@ -39,6 +39,15 @@ typedef struct {
 /* Gives an expert whose reads have all ended, well or not. False if there is none yet. */
 bool fetcher_poll(store_fetcher *fetcher, fetch_result *out);
 
+/* Drops each mirror that has kept a read waiting too long, and starts every expert in flight again,
+ * in the new memory that `renew_slot` gives its slot. The old may yet be written to, so the fetcher
+ * frees it when its reads end. Where `renew_slot` gives NULL, the next call asks again. */
+void fetcher_rescue(store_fetcher *fetcher, uint8_t *(*renew_slot)(void *context, size_t id),
+                    void *context);
+
+/* With no expert in flight, waits for the stuck reads. The driving thread calls it last. */
+void fetcher_finish(store_fetcher *fetcher);
+
 /* Sleeps until a read ends, any thread calls fetcher_wake, or the time is up. */
 void fetcher_await(store_fetcher *fetcher, double seconds);
 void fetcher_wake(store_fetcher *fetcher);

@@ -159,6 +159,12 @@ static void save_history(reader *self)
     pthread_mutex_lock(&store->lock);
 }
 
+static uint8_t *renew_slot(void *context, size_t id)
+{
+    store_cache *cache = context;
+    return cache_renew(cache, cache_find(cache, id));
+}
+
 static void keep_house(reader *self, double now)
 {
     expert_store *store = self->store;
@@ -167,6 +173,7 @@ static void keep_house(reader *self, double now)
         const size_t available = store->options.available_bytes();
         pthread_mutex_lock(&store->lock);
         self->next_look = now + neighbour_adjust(store, available);
+        fetcher_rescue(store->fetcher, renew_slot, store->cache);
     }
     if (now >= self->next_save) {
         save_history(self);
@@ -199,5 +206,6 @@ void *reader_main(void *context)
     }
     save_history(&self);
     pthread_mutex_unlock(&store->lock);
+    fetcher_finish(store->fetcher);
     return NULL;
 }
