@@ -67,13 +67,14 @@ def test_the_program_sees_only_the_public_header_and_base():
 
 
 def test_a_back_end_keeps_its_headers_to_itself():
-    """But for the CPU's entry, which the engine calls."""
+    """But for the CPU's entry and its tiers, which the engine calls."""
+    cpu = ("backend/cpu/cpu.h", "backend/cpu/kernels.h")
     assert not [
         (path, header)
         for path, header in includes_of("src")
         if re.match(r"backend/\w+/", header)
         and not path.startswith(f"src/backend/{header.split('/')[1]}/")
-        and not (path.startswith("src/engine/") and header == "backend/cpu/cpu.h")
+        and not (path.startswith("src/engine/") and header in cpu)
     ]
 
 
