@@ -16,15 +16,6 @@ void unpack_q8_0(const uint8_t *block, format_group *groups)
     memcpy(groups->values, block + 2, FORMAT_GROUP);
 }
 
-/* Byte i holds column i in its low nibble and column i + 16 in its high one. */
-static void split_nibbles(const uint8_t *restrict bytes, int8_t *restrict values)
-{
-    for (int i = 0; i < 16; i++) {
-        values[i] = (int8_t)(bytes[i] & 15);
-        values[i + 16] = (int8_t)(bytes[i] >> 4);
-    }
-}
-
 /* f16 scale, 16 bytes of nibbles. */
 void unpack_q4_0(const uint8_t *block, format_group *groups)
 {

@@ -43,3 +43,12 @@ static inline void set_group(format_group *group, float scale, int first, int se
     group->scale = scale;
     group->offset = 0;
 }
+
+/* Byte i holds column i in its low nibble and column i + 16 in its high one. */
+static inline void split_nibbles(const uint8_t *restrict bytes, int8_t *restrict values)
+{
+    for (int i = 0; i < 16; i++) {
+        values[i] = (int8_t)(bytes[i] & 15);
+        values[i + 16] = (int8_t)(bytes[i] >> 4);
+    }
+}

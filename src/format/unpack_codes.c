@@ -3,7 +3,7 @@
 #include "format/scalar.h"
 #include "format/unpack.h"
 
-/* Byte i holds column i in its low nibble and column i + 16 in its high one. */
+/* The nibbles lie as for split_nibbles. */
 static void look_up_nibbles(const uint8_t *restrict bytes, const int8_t *restrict levels,
                             int8_t *restrict values)
 {
@@ -19,10 +19,7 @@ static void unpack_shifted(const uint8_t *block, const uint8_t *restrict nibbles
 {
     set_group(group, half_to_float(load_u16(block)), 1, 1);
     group->offset = -half_to_float(load_u16(block + 2));
-    for (int i = 0; i < 16; i++) {
-        group->values[i] = (int8_t)(nibbles[i] & 15);
-        group->values[i + 16] = (int8_t)(nibbles[i] >> 4);
-    }
+    split_nibbles(nibbles, group->values);
 }
 
 void unpack_q4_1(const uint8_t *block, format_group *groups)

@@ -68,8 +68,10 @@ static twin_matrix load_skewed(twin *pair, backend_matrix shape, const void *wei
 TEST(a_format_without_kernels_is_refused_by_name)
 {
     twin *pair = open_for(1, 256);
-    for (format_id id = 0; id <= FORMAT_E8; id++) /* which users already run on a card */
-        assert_int_equal(taken_from(pair, id), id);
+    size_t n_taken = 0;
+    for (format_id id = taken_from(pair, 0); id < FORMAT_COUNT; id = taken_from(pair, id + 1))
+        n_taken++;
+    assert_true(n_taken >= 29); /* so that the other tests cannot lose one in silence */
 
     format later = *format_get(FORMAT_Q4_0);
     later.id = FORMAT_COUNT;

@@ -35,6 +35,34 @@ TEST(decoders_equal_the_gguf_package)
     }
 }
 
+TEST(each_row_states_the_range_of_its_values)
+{
+    uint64_t seed = 1;
+    for (format_id id = 0; id < FORMAT_COUNT; id++) {
+        const format *kind = format_get(id);
+        if (!kind->unpack)
+            continue;
+        const size_t n_groups = kind->block_weights / FORMAT_GROUP;
+        REQUIRE(kind->block_weights % FORMAT_GROUP == 0 && n_groups <= FORMAT_MAX_GROUPS);
+        uint8_t *block = testing_alloc(kind->block_bytes, 1);
+        int lowest = INT8_MAX, highest = INT8_MIN;
+        for (int round = 0; round < 200; round++) {
+            for (size_t i = 0; i < kind->block_bytes; i++)
+                block[i] = (uint8_t)(random_bits(&seed) >> 24);
+            format_group groups[FORMAT_MAX_GROUPS];
+            kind->unpack(block, groups);
+            for (size_t i = 0; i < kind->block_weights; i++) {
+                const int value = (int)groups[i / FORMAT_GROUP].values[i % FORMAT_GROUP];
+                lowest = value < lowest ? value : lowest;
+                highest = value > highest ? value : highest;
+            }
+        }
+        free(block);
+        if (lowest != kind->min_value || highest != kind->max_value)
+            fail_msg("%s runs from %d to %d", kind->name, lowest, highest);
+    }
+}
+
 static double half_by_definition(uint32_t half)
 {
     const int exponent = (int)(half >> 10 & 31), mantissa = (int)(half & 1023);
@@ -102,6 +130,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decoders_equal_the_gguf_package),
+        cmocka_unit_test(each_row_states_the_range_of_its_values),
         cmocka_unit_test(every_half_and_bf16_widens_exactly_while_denormals_flush),
         cmocka_unit_test(every_fp8_widens_exactly_while_denormals_flush),
         cmocka_unit_test(narrowing_rounds_to_nearest_even),
