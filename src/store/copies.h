@@ -45,11 +45,11 @@ size_t copies_begin(store_copies *copies, size_t id);
 
 /* Takes the outcome; `parts` are where the expert's parts landed. Returns false, having dropped the
  * mirror, if the expert must be read again from another copy. */
-bool copies_end(store_copies *copies, size_t copy, size_t id, const uint8_t *const *parts,
+bool copies_end(store_copies *copies, size_t index, size_t id, const uint8_t *const *parts,
                 weir_status status, const weir_error *why);
 
 /* Takes the place of copies_end, for a read that is no longer waited for. */
-void copies_abandon(store_copies *copies, size_t copy, size_t id);
+void copies_abandon(store_copies *copies, size_t index, size_t id);
 void copies_drop_hung(store_copies *copies, size_t mirror, double seconds);
 
 /* Bytes a second while reads are in flight, lately, over all copies. 0 until one has ended. */
