@@ -79,9 +79,7 @@ static void open_text(generator *g, const int32_t *prompt)
                               .context = g->settings.context};
     g->think_open = tokenizer_find_added(vocabulary, "<think>");
     g->think_close = tokenizer_find_added(vocabulary, "</think>");
-    /* After a control token a new text starts; after text, the space belongs between words. */
-    g->strip_space = tokenizer_strips_first_space(vocabulary) &&
-                     tokenizer_is_special(vocabulary, prompt[g->n_prompt - 1]);
+    g->strip_space = tokenizer_strips_space_after(vocabulary, prompt, g->n_prompt);
     for (size_t i = 0; i < g->n_prompt; i++)
         g->is_thinking = thinks_after(g, prompt[i]);
 }

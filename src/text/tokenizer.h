@@ -38,8 +38,11 @@ const char *tokenizer_bytes(const text_tokenizer *tokenizer, int32_t token, size
 /* Whether decoding with skip_special_tokens would drop this token. */
 bool tokenizer_is_special(const text_tokenizer *tokenizer, int32_t token);
 
-/* Whether decoding drops one space from the start of a text, as SentencePiece does. */
-bool tokenizer_strips_first_space(const text_tokenizer *tokenizer);
+/* Whether decoding drops one space from the start of what follows these tokens. SentencePiece does
+ * where a new text starts, which is after a control token; after text, the space parts two words.
+ */
+bool tokenizer_strips_space_after(const text_tokenizer *tokenizer, const int32_t *tokens,
+                                  size_t n_tokens);
 
 /* The added token that is spelled exactly so, or -1. */
 int32_t tokenizer_find_added(const text_tokenizer *tokenizer, const char *spelling);

@@ -122,11 +122,6 @@ def test_files_that_are_no_tokenizer(refusal, tmp_path, content, cause):
     assert cause in message
 
 
-def test_a_runaway_pattern_ends(refusal, tmp_path):
-    spec = {**tiny(), "pre_tokenizer": kit.split(r"(?:a|aa)+\d")}
-    assert "backtracks" in refusal(kit.write_folder(tmp_path, spec), b"a" * 100 + b"b1")
-
-
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -34,9 +34,12 @@ static void describe(const text_tokenizer *tokenizer, const mem_budget *budget, 
     print_matching(tokenizer, "special", tokenizer_is_special);
     print_matching(tokenizer, "end", tokenizer_is_end);
     print_matching(tokenizer, "outside", has_no_bytes);
+    int32_t control = 0;
+    while ((size_t)control < tokenizer_size(tokenizer) && !tokenizer_is_special(tokenizer, control))
+        control++;
     printf("\"strips_first_space\": %d, \"found\": %d, \"bytes_held\": %zu}\n",
-           tokenizer_strips_first_space(tokenizer), tokenizer_find_added(tokenizer, text),
-           (size_t)budget->used);
+           tokenizer_strips_space_after(tokenizer, &control, 1),
+           tokenizer_find_added(tokenizer, text), (size_t)budget->used);
 }
 
 /* Opens the tokenizer, encodes the input and closes again, printing what `action` asks for. */

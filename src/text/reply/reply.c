@@ -175,9 +175,7 @@ weir_status reply_open(reply_reader **out, reply_language *language,
         const text_tokenizer *tokenizer = language->tokenizer;
         turn_begin(&reader->taking, &reader->state,
                    find_open_reasoning(tokenizer, prompt, n_prompt));
-        /* After a control token a new text starts; after text, the space belongs between words. */
-        reader->strips_space = n_prompt && tokenizer_strips_first_space(tokenizer) &&
-                               tokenizer_is_special(tokenizer, prompt[n_prompt - 1]);
+        reader->strips_space = tokenizer_strips_space_after(tokenizer, prompt, n_prompt);
         if (reader->matcher.failed)
             status = status_no_memory(why, "the reply's grammar");
     }

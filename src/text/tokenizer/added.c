@@ -5,6 +5,8 @@
 #include "base/size.h"
 #include "text/tokenizer/unicode.h"
 
+enum { MAX_NODES = 1 << 24 };
+
 static const struct {
     const char *open, *close;
 } tag_brackets[] = {{"<", ">"}, {"[", "]"}, {"\xE2\x97\x81", "\xE2\x96\xB7"} /* triangles */};
@@ -32,6 +34,9 @@ static weir_status insert_path(added_set *set, uint32_t *roots, marked_text path
 {
     if (path.length == 0)
         return WEIR_OK;
+    if (set->n_nodes + path.length > MAX_NODES)
+        return status_fail(why, WEIR_UNSUPPORTED, "added tokens are limited to %s in all",
+                           size_format(MAX_NODES).text);
     added_node *nodes = mem_grow(set->vocabulary->budget, set->nodes, &set->node_capacity,
                                  set->n_nodes + path.length + 1, sizeof *nodes);
     if (!nodes)
@@ -74,7 +79,8 @@ weir_status added_insert(added_set *set, added_token token, const text_normalize
         return WEIR_OK;
 
     normalizer_scratch scratch = {0};
-    weir_status status = normalizer_apply(normalizer, &path, &scratch, why);
+    effort_earn(&set->effort, path.length);
+    weir_status status = normalizer_apply(normalizer, &path, &scratch, &set->effort, why);
     if (status == WEIR_OK)
         status = insert_path(set, set->by_normal_form, path, why);
     normalizer_scratch_free(&scratch);
@@ -104,17 +110,23 @@ static const added_token *longest_at(const added_set *set, const added_search *s
     bool touches_literal = false;
     const uint32_t *roots = search->normalized ? set->by_normal_form : set->by_spelling;
     uint32_t node = roots[(uint8_t)text.bytes[start]];
-    for (size_t at = start; at < text.length && (node = find_sibling(set, node, text.bytes[at]));
-         at++, node = set->nodes[node].first_child) {
-        touches_literal |= text.literal && text.literal[at];
-        if (!set->nodes[node].token)
+    for (size_t at = start; node && at < text.length; search->effort->spent++) {
+        const added_node *here = &set->nodes[node];
+        if (here->byte != (uint8_t)text.bytes[at]) {
+            node = here->next_sibling;
             continue;
-        const added_token *token = &set->tokens[set->nodes[node].token - 1];
+        }
+        touches_literal |= text.literal && text.literal[at];
+        node = here->first_child;
+        at++;
+        if (!here->token)
+            continue;
+        const added_token *token = &set->tokens[here->token - 1];
         if (token->normalized != search->normalized ||
             (touches_literal && vocabulary_flags(set->vocabulary, token->id) & TOKEN_CONTROL))
             continue;
         longest = token;
-        *end = at + 1;
+        *end = at;
     }
     return longest;
 }
@@ -145,18 +157,23 @@ static text_span swallow_spaces(const added_token *token, marked_text text, text
     return span;
 }
 
-bool added_next(const added_set *set, added_search *search)
+weir_status added_next(const added_set *set, added_search *search, weir_error *why)
 {
+    search->id = NO_TOKEN;
     while (search->resume < search->text.length) {
         text_span span = {search->resume, search->resume + 1};
         const added_token *token = longest_at(set, search, span.start, &span.end);
+        if (!effort_spend(search->effort, 0))
+            return status_fail(why, WEIR_UNSUPPORTED,
+                               "the tokenizer's added tokens take too long to find in this text; "
+                               "break up its longest run");
         search->resume = span.end;
         if (!token || (token->special && !search->parse_special) ||
             (token->single_word && touches_word(search->text, span)))
             continue;
         search->id = token->id;
         search->match = swallow_spaces(token, search->text, span, search->match.end);
-        return true;
+        break;
     }
-    return false;
+    return WEIR_OK;
 }

@@ -26,6 +26,7 @@ typedef struct {
     size_t n_nodes, node_capacity;
     uint32_t by_spelling[256];    /* [first byte]: the roots of a trie of all the tokens */
     uint32_t by_normal_form[256]; /* and of one of the normalized tokens alone */
+    text_effort effort;           /* of normalizing them */
 } added_set;
 
 /* The token is in the vocabulary already, and gets its special and markup flags there. */
@@ -39,14 +40,15 @@ int32_t added_find(const added_set *set, const char *spelling, size_t length);
 /* Whether a spelling is a tag, such as </think> or [TOOL_CALLS], as opposed to plain text. */
 bool added_looks_like_markup(const char *spelling, size_t length);
 
-/* Set the first three fields and zero the rest. */
+/* Set the first four fields and zero the rest. */
 typedef struct {
     marked_text text;
     bool normalized, parse_special;
+    text_effort *effort;
     size_t resume;
     int32_t id;
     text_span match; /* with the white space that it swallows */
 } added_search;
 
-/* Moves to the next token, the leftmost and then the longest. Returns false if there is none. */
-bool added_next(const added_set *set, added_search *search);
+/* Moves to the next token, the leftmost and then the longest. The id is NO_TOKEN past the last. */
+weir_status added_next(const added_set *set, added_search *search, weir_error *why);

@@ -8,6 +8,9 @@
 
 enum { NO_SYMBOL = -1, MAX_QUOTED = 80 };
 
+/* Deriving merges hashes a token once for each way to cut it. */
+#define MAX_SQUARED_LENGTHS ((uint64_t)1 << 32)
+
 /* A node of the word's linked list. A merge keeps the left node and unlinks the right one. */
 typedef struct bpe_symbol {
     int32_t id, previous, next;
@@ -43,7 +46,9 @@ void bpe_free(bpe_model *model)
 /* The slot that holds this pair, or the empty one where it belongs. */
 static bpe_merge *find_merge(const bpe_model *model, int32_t left, int32_t right)
 {
-    const uint64_t hash = ((uint64_t)left << 32 | (uint32_t)right) * 0x9E3779B97F4A7C15u;
+    uint64_t hash = (((uint64_t)left << 32 | (uint32_t)right) ^ vocabulary_seed(model->tokens)) *
+                    0x9E3779B97F4A7C15u;
+    hash = (hash ^ hash >> 32) * 0x9E3779B97F4A7C15u;
     size_t slot = (hash >> 32) * model->n_slots >> 32;
     for (;; slot = slot + 1 < model->n_slots ? slot + 1 : 0) {
         bpe_merge *merge = &model->merges[slot];
@@ -142,6 +147,13 @@ static size_t derive_all_merges(bpe_model *model, const float *scores)
 
 weir_status bpe_derive_merges(bpe_model *model, const float *scores, weir_error *why)
 {
+    uint64_t squares = 0;
+    for (size_t id = 0; id < model->tokens->n_tokens; id++) {
+        const uint64_t length = model->tokens->entries[id].spelling_length;
+        squares += length * length;
+    }
+    if (squares > MAX_SQUARED_LENGTHS)
+        return vocabulary_damaged(why, "%s", "too many tokens are very long");
     STATUS_TRY(bpe_reserve_merges(model, derive_all_merges(model, scores), why));
     derive_all_merges(model, scores);
     return WEIR_OK;

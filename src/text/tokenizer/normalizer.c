@@ -45,6 +45,7 @@ typedef struct {
     marked_text source;
     size_t n_consumed;
     strbuf *bytes, *literal;
+    text_effort *effort;
 } rewriter;
 
 static void keep_until(rewriter *out, size_t end)
@@ -84,11 +85,13 @@ static void replace_difference(rewriter *out, text_span old, const char *content
 
 static weir_status replace_matches(const normalizer_step *step, rewriter *out, weir_error *why)
 {
-    pattern_search search = {.text = out->source.bytes, .length = out->source.length};
+    pattern_search search = {
+        .text = out->source.bytes, .length = out->source.length, .effort = out->effort};
     for (;;) {
         STATUS_TRY(pattern_next(&step->pattern, &search, why));
         if (!search.found)
             return WEIR_OK;
+        STATUS_TRY(effort_spend_writing(out->effort, step->content_length, why));
         replace(out, search.match, step->content, step->content_length);
     }
 }
@@ -127,14 +130,14 @@ static weir_status apply_step(const normalizer_step *step, rewriter *out, weir_e
     keep_until(out, out->source.length);
     if (out->bytes->failed || out->literal->failed)
         return status_no_memory(why, "normalizing the text");
-    return WEIR_OK;
+    return effort_spend_writing(out->effort, out->bytes->length, why);
 }
 
 weir_status normalizer_apply(const text_normalizer *normalizer, marked_text *text,
-                             normalizer_scratch *scratch, weir_error *why)
+                             normalizer_scratch *scratch, text_effort *effort, weir_error *why)
 {
     for (size_t i = 0; i < normalizer->n_steps && text->length; i++) {
-        rewriter out = {*text, 0, &scratch->bytes[i % 2], &scratch->literal[i % 2]};
+        rewriter out = {*text, 0, &scratch->bytes[i % 2], &scratch->literal[i % 2], effort};
         out.bytes->budget = out.literal->budget = normalizer->budget;
         strbuf_truncate(out.bytes, 0);
         strbuf_truncate(out.literal, 0);

@@ -54,4 +54,4 @@ void normalizer_scratch_free(normalizer_scratch *scratch);
 
 /* Replaces *text with its normal form, which lives until `scratch` is used again. */
 weir_status normalizer_apply(const text_normalizer *normalizer, marked_text *text,
-                             normalizer_scratch *scratch, weir_error *why);
+                             normalizer_scratch *scratch, text_effort *effort, weir_error *why);

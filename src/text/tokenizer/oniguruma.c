@@ -41,6 +41,10 @@ static const struct {
 static const char *const group_openings[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
 
 enum { MAX_NESTING = 32, MAX_QUOTED = 16 };
+#define MAX_TRANSLATION MIB
+
+/* A callout. One opens each group and follows each repeat, so no choice is tried unseen. */
+#define CHECKPOINT "(?C)"
 
 /* Each function takes one construct at `at`, or returns false and leaves `at` on its start. */
 typedef struct {
@@ -128,7 +132,7 @@ static bool take_escape(translator *t, bool in_class)
         return take_property(t, in_class);
     if (letter && strchr(in_class ? "tnfr" : "tnfrAzZ", letter))
         return copy(t, 2);
-    if (letter == 'u' && n_left >= 6) {
+    if (letter == 'u' && n_left >= 6 && strspn(t->at + 2, "0123456789ABCDEFabcdef") >= 4) {
         strbuf_printf(t->out, "\\x{%.4s}", t->at + 2);
         t->at += 6;
         return true;
@@ -151,7 +155,7 @@ static bool take_members(translator *t, int depth)
         bool taken;
         if (sees(t, "\\"))
             taken = take_escape(t, true);
-        else if (sees(t, "[:") || sees(t, "[^") || depth == MAX_NESTING)
+        else if (sees(t, "[:") || sees(t, "[^") || sees(t, "[]") || depth == MAX_NESTING)
             taken = false;
         else if (sees(t, "["))
             taken = substitute(t, 1, "") && take_members(t, depth + 1) && sees(t, "]") &&
@@ -180,17 +184,19 @@ static bool take_class(translator *t, int depth)
     /* [a&&[b]] becomes (?:(?=[a])[b]). */
     insert(t, start, "(?:(?=");
     substitute(t, 2, "])");
-    return take_class(t, depth + 1) && sees(t, "]") && substitute(t, 1, ")");
+    return depth < MAX_NESTING && take_class(t, depth + 1) && sees(t, "]") && substitute(t, 1, ")");
 }
 
 /* The length of the {n}, {n,}, {,m} or {n,m} at `at`, or 0. */
 static size_t interval_length(const translator *t)
 {
+    if (!sees(t, "{"))
+        return 0;
     size_t n_digits = 0, n_commas = 0;
     const char *at = t->at + 1;
     for (; at < t->end && (isdigit((uint8_t)*at) || *at == ','); at++)
         *(*at == ',' ? &n_commas : &n_digits) += 1;
-    const bool is_interval = sees(t, "{") && at < t->end && *at == '}' && n_digits && n_commas < 2;
+    const bool is_interval = at < t->end && *at == '}' && n_digits && n_commas < 2;
     return is_interval ? at + 1 - t->at : 0;
 }
 
@@ -210,8 +216,26 @@ static bool take_group_opening(translator *t)
 {
     for (size_t i = 0; i < COUNT_OF(group_openings); i++)
         if (sees(t, group_openings[i]))
-            return copy(t, strlen(group_openings[i]));
-    return !sees(t, "(?") && !sees(t, "(*") && substitute(t, 1, "(?:");
+            return copy(t, strlen(group_openings[i])) && substitute(t, 0, CHECKPOINT);
+    return !sees(t, "(?") && !sees(t, "(*") && substitute(t, 1, "(?:" CHECKPOINT);
+}
+
+static bool sees_repeat(const translator *t)
+{
+    return sees(t, "*") || sees(t, "+") || sees(t, "?") || interval_length(t);
+}
+
+/* Takes all that repeats one atom: its quantifiers, and the signs that make them lazy or greedy. */
+static void take_repeats(translator *t, size_t atom_start)
+{
+    while (sees_repeat(t)) {
+        const size_t interval = interval_length(t);
+        if (interval)
+            take_interval(t, interval, atom_start);
+        else
+            copy(t, 1);
+    }
+    strbuf_append_text(t->out, CHECKPOINT);
 }
 
 /* Takes alternatives up to a ")" or the end. */
@@ -219,14 +243,15 @@ static bool take_alternatives(translator *t, int depth)
 {
     size_t atom_start = t->out->length;
     while (t->at < t->end && !sees(t, ")")) {
-        const size_t interval = interval_length(t);
-        if (interval) {
-            take_interval(t, interval, atom_start);
+        if (sees_repeat(t)) {
+            take_repeats(t, atom_start);
             continue;
         }
         atom_start = t->out->length;
         bool taken;
-        if (sees(t, "\\"))
+        if (t->out->length > MAX_TRANSLATION)
+            taken = false;
+        else if (sees(t, "\\"))
             taken = take_escape(t, false);
         else if (sees(t, "["))
             taken = take_class(t, 0);
@@ -247,6 +272,9 @@ weir_status oniguruma_translate(const char *pattern, size_t length, strbuf *out,
     copy(&t, sees(&t, "(?i)") ? 4 : 0);
     if (take_alternatives(&t, 0) && t.at == t.end)
         return out->failed ? status_no_memory(why, "a split pattern") : WEIR_OK;
+    if (out->length > MAX_TRANSLATION)
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "it is too large once its classes are written out");
     if (t.at == t.end)
         return status_fail(why, WEIR_BAD_FILE, "a bracket is not closed");
     return status_fail(why, WEIR_UNSUPPORTED, "Weir does not implement the syntax at \"%.*s\"",

@@ -4,8 +4,11 @@
 #include "text/tokenizer/oniguruma.h"
 #include "text/tokenizer/unicode.h"
 
-/* Published patterns take a few steps for each byte. The limit stops only runaway ones. */
-enum { BASE_STEPS = 10000000, STEPS_PER_BYTE = 64, MAX_QUOTED = 60 };
+#define MAX_SOURCE (16 * KIB)
+enum { MAX_QUOTED = 60 };
+
+/* The interpreter's frames for backtracking. Repeating a group takes a third of this per byte. */
+enum { BASE_HEAP_KIB = 65536, HEAP_KIB_PER_BYTE = 1 };
 
 static void *allocate(size_t bytes, void *budget)
 {
@@ -40,6 +43,8 @@ static weir_status compile(text_pattern *pattern, pcre2_general_context *memory,
     pattern->limits = pcre2_match_context_create(memory);
     if (!pattern->code || !pattern->match || !pattern->limits)
         return status_no_memory(why, "a split pattern");
+    /* This limit starts afresh at each position, so note_progress does the counting instead. */
+    pcre2_set_match_limit(pattern->limits, INT32_MAX);
     /* Where this fails, as it does without executable memory, PCRE2 interprets the pattern. */
     pcre2_jit_compile(pattern->code, PCRE2_JIT_COMPLETE);
     return WEIR_OK;
@@ -48,6 +53,9 @@ static weir_status compile(text_pattern *pattern, pcre2_general_context *memory,
 weir_status pattern_compile(text_pattern *pattern, mem_budget *budget, pattern_source source,
                             weir_error *why)
 {
+    if (source.length > MAX_SOURCE)
+        return status_fail(why, WEIR_UNSUPPORTED, "a pattern is limited to %s",
+                           size_format(MAX_SOURCE).text);
     pcre2_general_context *memory = pcre2_general_context_create(allocate, release, budget);
     if (!memory)
         return status_no_memory(why, "a split pattern");
@@ -73,12 +81,23 @@ void pattern_free(text_pattern *pattern)
     pcre2_code_free(pattern->code);
 }
 
+/* Called at the checkpoints that oniguruma_translate puts in a pattern. */
+static int note_progress(pcre2_callout_block *place, void *context)
+{
+    pattern_search *search = context;
+    const size_t from = search->position, to = place->current_position;
+    search->position = to;
+    const size_t distance = size_max(from, to) - size_min(from, to);
+    return effort_spend(search->effort, EFFORT_TO_CHOOSE + distance) ? 0 : PCRE2_ERROR_CALLOUT;
+}
+
 static weir_status find_from(const text_pattern *pattern, pattern_search *search, size_t start,
                              weir_error *why)
 {
     const PCRE2_SPTR text = (PCRE2_SPTR)search->text;
-    pcre2_set_match_limit(pattern->limits,
-                          size_min(BASE_STEPS + STEPS_PER_BYTE * search->length, INT32_MAX));
+    pcre2_set_callout(pattern->limits, note_progress, search);
+    pcre2_set_heap_limit(pattern->limits,
+                         size_min(BASE_HEAP_KIB + HEAP_KIB_PER_BYTE * search->length, INT32_MAX));
     int result = pcre2_match(pattern->code, text, search->length, start, PCRE2_NO_UTF_CHECK,
                              pattern->match, pattern->limits);
     /* A repeated group outgrows the JIT's stack on a long word. The interpreter uses the budget. */

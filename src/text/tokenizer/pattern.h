@@ -5,6 +5,7 @@
 #include <pcre2.h>
 
 #include "text/tokenizer.h"
+#include "text/tokenizer/effort.h"
 
 typedef struct {
     const char *text;
@@ -23,10 +24,12 @@ weir_status pattern_compile(text_pattern *pattern, mem_budget *budget, pattern_s
                             weir_error *why);
 void pattern_free(text_pattern *pattern);
 
-/* Start from {text, length}. */
+/* Set the first three fields and zero the rest. */
 typedef struct {
     const char *text;
     size_t length;
+    text_effort *effort;
+    size_t position; /* where the matcher last reported */
     bool found;
     text_span match;
 } pattern_search;

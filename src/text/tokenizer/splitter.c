@@ -112,7 +112,7 @@ static weir_status take_part(part_joiner *joiner, size_t end, bool matched)
 static weir_status split(splitter_run *run, size_t step, text_piece piece)
 {
     part_joiner joiner = {.run = run, .step = step, .piece = piece};
-    pattern_search search = {.text = piece.bytes, .length = piece.length};
+    pattern_search search = {.text = piece.bytes, .length = piece.length, .effort = run->effort};
     for (;;) {
         STATUS_TRY(pattern_next(&run->splitter->steps[step].pattern, &search, run->why));
         const size_t gap_end = search.found ? search.match.start : piece.length;
@@ -175,6 +175,7 @@ static weir_status run_from(splitter_run *run, size_t step, text_piece piece)
         spell_bytes(piece, out);
     if (out->failed)
         return status_no_memory(run->why, "splitting the text");
+    STATUS_TRY(effort_spend_writing(run->effort, out->length, run->why));
     return run_from(run, step + 1, (text_piece){out->bytes, out->length, piece.is_first});
 }
 

@@ -52,11 +52,12 @@ weir_status splitter_add_space_marks(text_splitter *splitter, const char *mark,
 weir_status splitter_add_byte_spelling(text_splitter *splitter, weir_error *why);
 void splitter_free(text_splitter *splitter);
 
-/* The state of one text. Set the first four fields and zero the rest. */
+/* The state of one text. Set the first five fields and zero the rest. */
 typedef struct {
     const text_splitter *splitter;
     const bpe_model *model;
     bpe_output *output;
+    text_effort *effort;
     weir_error *why;
     strbuf rewritten[SPLITTER_MAX_STEPS]; /* [step] */
 } splitter_run;

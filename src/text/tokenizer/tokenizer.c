@@ -48,6 +48,7 @@ typedef struct {
     normalizer_scratch normalized;
     splitter_run words;
     bpe_output output;
+    text_effort effort;
     weir_error *why;
 } encoder;
 
@@ -60,17 +61,21 @@ static weir_status encode_between_added(encoder *run, marked_text text, bool nor
 {
     if (normalized)
         return splitter_encode(&run->words, text.bytes, text.length, is_first);
-    STATUS_TRY(normalizer_apply(&run->tokenizer->normalizer, &text, &run->normalized, run->why));
+    STATUS_TRY(normalizer_apply(&run->tokenizer->normalizer, &text, &run->normalized, &run->effort,
+                                run->why));
     return encode_around_added(run, text, true, is_first);
 }
 
 static weir_status encode_around_added(encoder *run, marked_text text, bool normalized,
                                        bool is_first)
 {
-    added_search search = {
-        .text = text, .normalized = normalized, .parse_special = run->parse_special};
+    added_search search = {.text = text,
+                           .normalized = normalized,
+                           .parse_special = run->parse_special,
+                           .effort = &run->effort};
     for (size_t start = 0;; start = search.match.end) {
-        const bool found = added_next(&run->tokenizer->added, &search);
+        STATUS_TRY(added_next(&run->tokenizer->added, &search, run->why));
+        const bool found = search.id != NO_TOKEN;
         const size_t end = found ? search.match.start : text.length;
         if (start < end)
             STATUS_TRY(encode_between_added(run, marked_text_slice(text, start, end), normalized,
@@ -137,10 +142,11 @@ weir_status tokenizer_encode(text_tokenizer *tokenizer, const tokenizer_input *i
     encoder run = {
         .tokenizer = tokenizer,
         .parse_special = input->flags & WEIR_PARSE_SPECIAL,
-        .words = {&tokenizer->splitter, &tokenizer->model, &run.output, why, {{0}}},
+        .words = {&tokenizer->splitter, &tokenizer->model, &run.output, &run.effort, why, {{0}}},
         .output = {.budget = tokenizer->budget},
         .why = why,
     };
+    effort_earn(&run.effort, input->length);
     const weir_status status =
         encode_with_affixes(&run, (marked_text){input->text, input->length, literal}, input->flags);
     if (status == WEIR_OK) {
@@ -180,9 +186,11 @@ bool tokenizer_is_special(const text_tokenizer *tokenizer, int32_t token)
     return vocabulary_flags(&tokenizer->vocabulary, token) & TOKEN_SPECIAL;
 }
 
-bool tokenizer_strips_first_space(const text_tokenizer *tokenizer)
+bool tokenizer_strips_space_after(const text_tokenizer *tokenizer, const int32_t *tokens,
+                                  size_t n_tokens)
 {
-    return tokenizer->strips_first_space;
+    return tokenizer->strips_first_space && n_tokens &&
+           tokenizer_is_special(tokenizer, tokens[n_tokens - 1]);
 }
 
 int32_t tokenizer_find_added(const text_tokenizer *tokenizer, const char *spelling)

@@ -36,7 +36,7 @@ weir_status vocabulary_put(vocabulary_table *table, int64_t id, const char *spel
 /* The slot that holds this spelling, or the empty one where it belongs. */
 static int32_t *find_slot(const vocabulary_table *table, const char *spelling, size_t length)
 {
-    for (size_t probe = XXH3_64bits(spelling, length);; probe++) {
+    for (size_t probe = XXH3_64bits_withSeed(spelling, length, vocabulary_seed(table));; probe++) {
         int32_t *slot = &table->slots[probe & (table->n_slots - 1)];
         if (*slot == NO_TOKEN)
             return slot;

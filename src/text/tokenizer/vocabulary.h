@@ -44,6 +44,12 @@ void vocabulary_free(vocabulary_table *table);
 /* The model's token with this spelling, or NO_TOKEN. */
 int32_t vocabulary_find(const vocabulary_table *table, const char *spelling, size_t length);
 
+/* For hashing. A file cannot know this address, and so cannot make its tokens or merges collide. */
+static inline uint64_t vocabulary_seed(const vocabulary_table *table)
+{
+    return (uintptr_t)table->slots;
+}
+
 static inline const char *vocabulary_spelling(const vocabulary_table *table, int32_t id,
                                               size_t *length)
 {
