@@ -6,6 +6,8 @@
 #include "text/chat_request.h"
 #include "text/chat_source.h"
 
+#define MAX_REQUEST_STEPS ((size_t)4 * JINJA_MAX_STEPS)
+
 struct chat_format {
     mem_budget *budget;
     chat_source source;
@@ -103,14 +105,20 @@ static void find_faults(rendering *result, const chat_messages *messages)
 
 static weir_status render_once(rendering *out, const jinja_template *template,
                                const chat_request *request, json_object *variables,
-                               unsigned repairs, weir_error *why)
+                               unsigned repairs, jinja_steps *steps, weir_error *why)
 {
+    if (steps->spent > MAX_REQUEST_STEPS)
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "chat template: finding a form of the messages that it takes needs more "
+                           "than the limit of %zu steps",
+                           MAX_REQUEST_STEPS);
     chat_messages messages;
     STATUS_TRY(chat_messages_build(&messages, request, repairs, why));
     weir_status status = WEIR_OK;
     if (!chat_share_member(variables, "messages", messages.messages))
         status = status_no_memory(why, "the request");
-    else if ((status = jinja_render(template, request->budget, variables, &out->output, why)))
+    else if ((status =
+                  jinja_render(template, request->budget, variables, steps, &out->output, why)))
         status_prefix(why, "chat template");
     else
         find_faults(out, &messages);
@@ -123,13 +131,14 @@ static weir_status render_once(rendering *out, const jinja_template *template,
 static weir_status render_best(rendering *best, const jinja_template *template,
                                const chat_request *request, json_object *variables, weir_error *why)
 {
+    jinja_steps steps = {.limit = JINJA_MAX_STEPS};
     for (unsigned repairs = 0; repairs <= request->repairs; repairs++) {
         if (repairs & ~request->repairs)
             continue;
         rendering next = {0};
         weir_error problem;
         const weir_status status =
-            render_once(&next, template, request, variables, repairs, &problem);
+            render_once(&next, template, request, variables, repairs, &steps, &problem);
         /* The complaint worth reporting is the one left when all else is repaired. */
         const bool raised = status == WEIR_BAD_ARGUMENT;
         if (status != WEIR_OK && !(raised && (repairs & REPAIR_TEXT_ARGUMENTS)))

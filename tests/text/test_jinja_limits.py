@@ -1,8 +1,11 @@
 """No template hangs or crashes, long conversations fit, and a refusal names its cause."""
 
+import json
+import subprocess
+
 import pytest
-from text.conversations import assistant, user
-from text.jinja_reference import ChatModel
+from text.conversations import assistant, developer, parts, system, user
+from text.jinja_reference import GREETING, ChatModel
 
 NESTED_LIST = (
     "{% set ns = namespace(a=[], b=[]) %}{% for i in range(50000) %}"
@@ -27,6 +30,11 @@ REFUSALS = {
         "{% set text = 'a' * 10 ** 6 %}{% for i in range(99999) %}{{ 'b' in text }}{% endfor %}",
         "limit of 100000000 steps",
     ),
+    "remainders": (
+        "{% set text = 'a' * 10 ** 6 %}{% for i in range(780) %}{{ 'b' in text }}{% endfor %}"
+        "{% for i in range(2000) %}{{ 1e308 % 1e-300 > 0 }}{% endfor %}",
+        "limit of 100000000 steps",
+    ),
     "repetition": ("{{ 'ab' * 2 ** 62 }}", "64.0 MiB"),
     "padding": ("{{ '%99999999999999999999s' % 1 }}", "64.0 MiB"),
     "output": (
@@ -42,6 +50,10 @@ REFUSALS = {
     "not UTF-8": (b"ab\xff", "not UTF-8 at byte 2"),
     "surrogate": (r"{{ '\ud800' }}", "U+D800"),
     "tag": ("\n\n{% extends 'base' %}", "line 3: the tag 'extends'"),
+    "include": ("{% include 'tokenizer.json' %}", "the tag 'include'"),
+    "import": ("{% import 'given.jinja' as other %}", "the tag 'import'"),
+    "from": ("{% from 'given.jinja' import other %}", "the tag 'from'"),
+    "Python's insides": ("{{ cycler.__init__.__globals__ }}", "'__init__' is undefined"),
     "filter": ("a\r\n{{ 'a'|urlize }}", "line 2: the filter 'urlize'"),
     "test": ("{% if true %}\n{{ 1 is prime }}{% endif %}", "line 2: the test 'prime'"),
     "method": ("{# \n #}{{ 'a'.swapcase() }}", "line 2: the method 'swapcase'"),
@@ -63,6 +75,42 @@ def model(weir, tmp_path_factory):
 def test_refusal_names_its_cause(model, case):
     source, cause = REFUSALS[case]
     assert cause in model.refusal(source)
+
+
+def test_the_renderings_of_one_request_share_a_limit(model):
+    source = (
+        "{% set text = 'a' * 10 ** 6 %}{% for i in range(700) %}{{ 'b' in text }}{% endfor %}"
+        "{{ raise_exception('No') }}"
+    )
+    messages = [system("a"), developer(parts("b")), user("c"), system("d"), assistant(None)]
+    assert "limit of 400000000 steps" in model.refusal(source, {"messages": messages})
+
+
+# Each recurses through other functions.
+@pytest.mark.parametrize(
+    "source",
+    [
+        *(REFUSALS[case][0] for case in REFUSALS if "deeper" in REFUSALS[case][1]),
+        "{% macro m() %}{% for x in [1] if m() %}{% endfor %}{% endmacro %}{{ m() }}",
+        "{% macro m() %}{% call m() %}{% endcall %}{{ caller }}{% endmacro %}{{ m() }}",
+        NESTED_LIST + "{{ ns.a|map(*['map'] * 2000) }}",
+        "{{ 1" + "|d(1)" * 2000 + " }}",
+    ],
+    ids=lambda source: source[-20:],
+)
+def test_recursion_fits_a_small_stack(build, model, source):
+    if "WEIR_SANITIZE:BOOL=ON" in (build / "CMakeCache.txt").read_text():
+        pytest.skip("the sanitizers enlarge every frame")
+    template = model.folder / "deep.jinja"
+    template.write_text(source)
+    command = ["prlimit", f"--stack={2**20}", build / "weir", "tokenize", model.folder]
+    done = subprocess.run(
+        [*command, "--template", template, "--messages", "-"],
+        input=json.dumps({"messages": GREETING}),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "deeper than the limit" in done.stderr
 
 
 # Copying the text or the list at every turn would go well past the limit on memory.

@@ -32,6 +32,7 @@ weir_status jinja_compile(jinja_template **out, mem_budget *budget, const char *
         return status_no_memory(why, "the chat template");
     template->run.budget = budget;
     template->run.why = why;
+    template->run.max_steps = JINJA_MAX_STEPS;
     compile_job job = {source, length, NULL};
     const weir_status status = jinja_protect(&template->run, compile, &job);
     template->body = job.body;
@@ -138,9 +139,9 @@ static void render(jinja_run *run, void *context)
 }
 
 weir_status jinja_render(const jinja_template *template, mem_budget *budget, json_object *variables,
-                         jinja_output *out, weir_error *why)
+                         jinja_steps *steps, jinja_output *out, weir_error *why)
 {
-    jinja_run run = {.budget = budget, .why = why};
+    jinja_run run = {.budget = budget, .max_steps = steps->limit, .why = why};
     render_job job = {template->body, variables};
     const weir_status status = jinja_protect(&run, render, &job);
     if (status == WEIR_OK) {
@@ -149,6 +150,7 @@ weir_status jinja_render(const jinja_template *template, mem_budget *budget, jso
         run.bytes = NULL;
         run.labels = NULL;
     }
+    steps->spent += run.n_steps;
     jinja_run_free(&run);
     return status;
 }

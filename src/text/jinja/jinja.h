@@ -33,10 +33,15 @@ typedef struct {
     jinja_label *labels; /* [text.length] */
 } jinja_output;
 
+typedef struct {
+    size_t limit; /* for each render */
+    size_t spent; /* by all renders so far */
+} jinja_steps;
+
 /* `variables` is an object whose strings are UTF-8. The status is WEIR_BAD_ARGUMENT where jinja2
  * would raise, and WEIR_UNSUPPORTED past a limit or for a feature that is missing here. */
 weir_status jinja_render(const jinja_template *template, mem_budget *budget, json_object *variables,
-                         jinja_output *out, weir_error *why);
+                         jinja_steps *steps, jinja_output *out, weir_error *why);
 void jinja_output_free(jinja_output *output);
 
 /* How many bytes at the start of `text` are UTF-8. */

@@ -83,6 +83,8 @@ static double compute_floats(jinja_run *run, jinja_operator operation, double a,
         jinja_raise(run, "division by zero");
     if (operation == JINJA_DIVIDE)
         return a / b;
+    const double quotient_bits = logb(a) - logb(b); /* fmod may take a turn for each */
+    jinja_spend(run, isfinite(quotient_bits) ? (size_t)fabs(quotient_bits) : 0);
     const double remainder = fmod(a, b);
     const bool rounded_up = remainder != 0 && (remainder < 0) != (b < 0);
     if (operation == JINJA_MODULO)

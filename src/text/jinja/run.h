@@ -29,7 +29,7 @@ typedef struct {
     jinja_label *labels;
     size_t length, byte_capacity, label_capacity;
 
-    size_t n_steps;
+    size_t n_steps, max_steps;
     int depth, line;
     weir_status status;
     weir_error *why;
@@ -64,8 +64,8 @@ static inline void jinja_note_escape(jinja_run *run)
 static inline void jinja_spend(jinja_run *run, size_t n_steps)
 {
     run->n_steps += n_steps;
-    if (run->n_steps > JINJA_MAX_STEPS)
-        jinja_refuse(run, "rendering takes more than the limit of %d steps", JINJA_MAX_STEPS);
+    if (run->n_steps > run->max_steps)
+        jinja_refuse(run, "rendering takes more than the limit of %zu steps", run->max_steps);
 }
 
 /* For bytes that are copied or compared in bulk. */
