@@ -44,6 +44,15 @@ static void take_byte(text_stream *stream, uint8_t byte)
     }
 }
 
+/* How many bytes at the start of a stop string the text has. */
+static size_t shared_length(const char *stop, const char *text, size_t length)
+{
+    size_t shared = 0;
+    while (shared < length && stop[shared] && stop[shared] == text[shared])
+        shared++;
+    return shared;
+}
+
 /* Where the first stop string starts; failing that, with `open`, where one might be starting. */
 static size_t safe_length(text_stream *stream, bool open)
 {
@@ -54,15 +63,12 @@ static size_t safe_length(text_stream *stream, bool open)
             continue;
         const size_t left = held->length - at;
         for (size_t i = 0; i < stream->n_stops; i++) {
-            const size_t length = strlen(stream->stops[i]);
-            if (!length ||
-                memcmp(held->bytes + at, stream->stops[i], length < left ? length : left) != 0)
-                continue;
-            if (length <= left) {
+            const size_t shared = shared_length(stream->stops[i], held->bytes + at, left);
+            if (shared && !stream->stops[i][shared]) {
                 stream->stopped = stream->stops[i];
                 return at;
             }
-            safe = open && at < safe ? at : safe;
+            safe = open && shared == left && at < safe ? at : safe;
         }
     }
     return safe;
