@@ -60,6 +60,8 @@ def xml_value(reader, key, text, settings=XML):
         ("force", "\ntrue\n", True),
         ("note", "\nNone\n", None),
         ("note", "\nNo\n", "No"),
+        ("note", "\nNone\n</p\n", "None\n</p"),
+        ("note", "\nNone!\n", "None!"),
         ("note", "\n42\n", "42"),
         ("mode", '\nsay "x"\n\n', 'say "x"\n'),
         ("any", "\n[1, 2]\n", [1, 2]),

@@ -5,6 +5,8 @@ import random
 
 import jsonschema
 import pytest
+from text.conversations import assistant, call, user
+from text.jinja_reference import reference_text
 from text.reply_kit import (
     CALLS,
     REQUIRED,
@@ -95,11 +97,29 @@ def test_published_templates_that_do_not_write_a_whole_turn(build, tmp_path, ref
             source = published(reference_data, f"templates/{name}")
             text = render_turn(TEMPLATES[syntax], expected)[1]
             assert reader.read(text, template=preface + source, tools=TOOLS) == expected
-            if preface:
-                assert "does not show tools" in reader.ask(text, template=source, tools=TOOLS)
         for name in ["MiniMax-M2", "openai-gpt-oss-120b", "deepseek-ai-DeepSeek-V4"]:
             source = published(reference_data, f"templates/{name}")
             assert "cannot call tools" in reader.ask("", template=source, tools=TOOLS)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("deepseek-ai-DeepSeek-V3.1", "does not show tools"),
+        ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "does not show tools"),
+        ("Kimi-K2-Instruct", "the method 'append'"),
+        ("Kimi-K2-Thinking", "the method 'append'"),
+    ],
+)
+def test_tools_are_refused_where_jinja2_hides_them_or_raises(
+    build, tmp_path, reference_data, name, cause
+):
+    source = (reference_data / f"templates/{name}.jinja").read_text()
+    request = {"messages": [user("Hi"), assistant("", tool_calls=[call("ed", {})])]}
+    text = reference_text(source, {**request, "tools": TOOLS})
+    assert text == reference_text(source, request) and (text is None) == ("append" in cause)
+    with Reader(build, tmp_path) as reader:
+        assert cause in reader.ask("", template=source, tools=TOOLS)
 
 
 @pytest.mark.parametrize(

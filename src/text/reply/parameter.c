@@ -79,7 +79,7 @@ static grammar_state add_json(const reply_step *step, parameter_state *state, gr
     if (!byte)
         return GRAMMAR_NO_STATE;
     if (state->python)
-        return byte == (uint8_t)*state->python++ ? object : GRAMMAR_NO_STATE;
+        return *state->python && byte == (uint8_t)*state->python++ ? object : GRAMMAR_NO_STATE;
     const bool first = !state->begun;
     state->begun = true;
     const char *word =
