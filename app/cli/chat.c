@@ -113,8 +113,10 @@ static weir_status converse(chat *c, weir_error *why)
     while (status == WEIR_OK && !ferror(stdout)) {
         /* Ctrl-C clears the editor's line; with no editor it ends the program, as it would any. */
         catch_interrupts(reader.editor != NULL, 0);
-        if (!lines_read(&reader, &line))
+        if (!lines_read(&reader, &line)) {
+            status = lines_failure(&reader, why);
             break;
+        }
         catch_interrupts(true, SA_RESTART);
         if (line.length == 0)
             continue;
@@ -136,6 +138,9 @@ static weir_status converse(chat *c, weir_error *why)
 
 static int run(const cli_args *args)
 {
+    if (args->template_file && !strcmp(args->template_file, "-"))
+        return args_usage_error(
+            "chat", "--template needs a file, since the messages come from standard input");
     weir_error why;
     file_path path;
     chat c = {.args = args, .loaded.interrupted = &interrupted, .request = conversation_new(args)};

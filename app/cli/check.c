@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <string.h>
 
 #include "cli/commands.h"
 #include "cli/loaded.h"
@@ -114,6 +115,16 @@ static const char *explain_failure(const report *r)
            "or in this machine";
 }
 
+static weir_status read_tokens(const cli_args *given, const char *path, int32_t **tokens,
+                               size_t *n_tokens, weir_error *why)
+{
+    cli_args args = *given;
+    const char *text = args.prompt ? args.prompt : default_prompt;
+    args.text_file = "-";
+    return loaded_read_tokens(&args, path, strcmp(text, "-") != 0 ? text : NULL, tokens, n_tokens,
+                              why);
+}
+
 static int run(const cli_args *args)
 {
     if (args->ids_file && args->prompt)
@@ -127,8 +138,7 @@ static int run(const cli_args *args)
     if (status == WEIR_OK)
         status = weir_model_probe(path.text, NULL, &why);
     if (status == WEIR_OK)
-        status = loaded_read_tokens(args, path.text, args->prompt ? args->prompt : default_prompt,
-                                    &tokens, &request.n_tokens, &why);
+        status = read_tokens(args, path.text, &tokens, &request.n_tokens, &why);
     request.tokens = tokens;
     request.split = (size_t)args->split;
     request.inject_fault = args->inject_fault;

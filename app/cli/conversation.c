@@ -36,6 +36,9 @@ void conversation_add(json_object *request, const char *role, const char *text, 
 weir_status conversation_tokenizer(const cli_args *args, const loaded_model *loaded,
                                    weir_tokenizer **out, weir_error *why)
 {
+    const strbuf system = {.bytes = (char *)args->system,
+                           .length = args->system ? strlen(args->system) : 0};
+    STATUS_TRY(input_check_message("--system", &system, why));
     STATUS_TRY(weir_model_tokenizer(loaded->model, out, why));
     return input_apply_template(args, *out, why);
 }

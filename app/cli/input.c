@@ -5,9 +5,6 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "base/size.h"
-
-#define INPUT_LIMIT (64 * MIB)
 
 const char *input_name(const char *path)
 {
@@ -16,9 +13,12 @@ const char *input_name(const char *path)
 
 weir_status input_read_text(const char *path, strbuf *out, weir_error *why)
 {
-    if (strcmp(path, "-") == 0)
-        return file_read_stream(stdin, input_name(path), INPUT_LIMIT, out, why);
-    return file_read_text(path, INPUT_LIMIT, out, why);
+    if (strcmp(path, "-") != 0)
+        return file_read_text(path, INPUT_LIMIT, out, why);
+    if (feof(stdin))
+        return status_fail(why, WEIR_BAD_ARGUMENT,
+                           "two inputs are to come from standard input; put one in a file");
+    return file_read_stream(stdin, input_name(path), INPUT_LIMIT, out, why);
 }
 
 weir_status input_check_message(const char *name, const strbuf *text, weir_error *why)

@@ -7,7 +7,9 @@
 /* What messages call `path`. */
 const char *input_name(const char *path);
 
-/* Refuses more than 64 MiB. */
+#define INPUT_LIMIT ((size_t)64 << 20)
+
+/* Refuses more than that, and a second reading of standard input. */
 weir_status input_read_text(const char *path, strbuf *out, weir_error *why);
 
 /* Refuses a message that is not UTF-8, or that holds a NUL as UTF-16 does. */

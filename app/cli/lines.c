@@ -7,6 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/size.h"
+#include "cli/input.h"
+
 static char *first_prompt(EditLine *editor)
 {
     (void)editor;
@@ -47,17 +50,34 @@ void lines_close(line_reader *reader)
         el_end(reader->editor);
     if (reader->history)
         history_end(reader->history);
-    free(reader->plain);
+    strbuf_free(&reader->plain);
+}
+
+static const char *next_plain_line(line_reader *reader, size_t *length)
+{
+    strbuf *line = &reader->plain;
+    strbuf_truncate(line, 0);
+    for (int byte = 0; byte != '\n' && byte != EOF;) {
+        char piece[4 * KIB];
+        size_t count = 0;
+        while (count < sizeof piece && byte != '\n' && (byte = getchar_unlocked()) != EOF)
+            piece[count++] = (char)byte;
+        strbuf_append(line, piece, count);
+        if (line->failed || line->length > INPUT_LIMIT) {
+            reader->error = line->failed ? ENOMEM : EFBIG;
+            return NULL;
+        }
+    }
+    reader->error = ferror(stdin) ? errno : 0;
+    *length = line->length;
+    return line->length && !reader->error ? line->bytes : NULL;
 }
 
 static const char *next_line(line_reader *reader, bool first, size_t *length)
 {
     errno = 0;
-    if (!reader->editor) {
-        const ssize_t count = getline(&reader->plain, &reader->plain_capacity, stdin);
-        *length = count < 0 ? 0 : (size_t)count;
-        return count < 0 ? NULL : reader->plain;
-    }
+    if (!reader->editor)
+        return next_plain_line(reader, length);
     int count;
     el_set(reader->editor, EL_PROMPT, first ? first_prompt : later_prompt);
     /* libedit would show the prompt first, and lose a Ctrl-D typed before it takes the terminal. */
@@ -89,7 +109,7 @@ bool lines_read(line_reader *reader, strbuf *out)
                 putchar('\n');
             if (interrupted)
                 strbuf_truncate(out, 0);
-            return interrupted || out->length > 0;
+            return interrupted || (out->length > 0 && !reader->error);
         }
         if (strncmp(line, "\xEF\xBB\xBF", 3) == 0) {
             line += 3;
@@ -102,9 +122,24 @@ bool lines_read(line_reader *reader, strbuf *out)
         more = pasted || continued;
         strbuf_append(out, line, length - continued);
         strbuf_append(out, "\n", more);
+        if (out->length > INPUT_LIMIT) {
+            reader->error = EFBIG;
+            return false;
+        }
     }
     HistEvent event;
     if (reader->editor && out->length)
         history(reader->history, &event, H_ENTER, out->bytes);
     return true;
+}
+
+weir_status lines_failure(const line_reader *reader, weir_error *why)
+{
+    if (reader->error == EFBIG)
+        return status_fail(why, WEIR_UNSUPPORTED,
+                           "standard input: a message is larger than the limit of %s; shorten it",
+                           size_format(INPUT_LIMIT).text);
+    return reader->error ? status_fail(why, WEIR_IO, "standard input: cannot read it: %s",
+                                       strerror(reader->error))
+                         : WEIR_OK;
 }

@@ -48,6 +48,9 @@ weir_status npy_commit(npy_file *file, weir_error *why)
 
 bool npy_recognise(const char *path)
 {
+    struct stat info;
+    if (stat(path, &info) == 0 && S_ISFIFO(info.st_mode))
+        return true;
     file_handle file = {0};
     char start[sizeof magic];
     const bool found = file_open(&file, NULL, path, NULL, NULL) == WEIR_OK &&

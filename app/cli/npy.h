@@ -16,7 +16,8 @@ weir_status npy_create(npy_file *file, const char *path, size_t rows, size_t col
 weir_status npy_write_row(npy_file *file, const float *row, weir_error *why);
 weir_status npy_commit(npy_file *file, weir_error *why);
 
-/* Whether a regular file starts as one, whatever its name. */
+/* Whether a regular file starts as one, whatever its name. A pipe counts, since a look would
+ * use it up, and no model can be one. */
 bool npy_recognise(const char *path);
 
 /* Refuses any other type or shape. */

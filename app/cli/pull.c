@@ -33,8 +33,10 @@ const cli_command command_pull = {
     .operands = OPERANDS_MODEL,
     .groups = GROUP_HUB | GROUP_JSON,
     .summary = "download a model from the Hugging Face hub, or update it",
-    .details = "Fetches the files that Weir needs into the hub's cache, verifies them, and prints\n"
-               "the model's path. Run it again to resume. Reads HF_TOKEN, HF_HOME, HF_HUB_CACHE,\n"
-               "HF_ENDPOINT and HF_HUB_OFFLINE.\n",
+    .details =
+        "Fetches the files that Weir needs into the hub's cache, verifies them, and prints\n"
+        "the model's path. Run it again to resume. Reads HF_TOKEN, HF_HOME, HF_HUB_CACHE,\n"
+        "HF_ENDPOINT and HF_HUB_OFFLINE.\n"
+        "MODEL is owner/name, or owner/name:QUANT for a GGUF model's quant, such as Q4_K_M.\n",
     .run = run,
 };

@@ -169,6 +169,7 @@ const cli_command command_run = {
     .groups = GROUP_LOAD | GROUP_SAMPLING | GROUP_CONVERSATION | GROUP_TEMPLATE | GROUP_RAW |
               GROUP_IDS | GROUP_SCHEMA | GROUP_HUB | GROUP_JSON,
     .summary = "stream one answer",
-    .details = "Streams one answer. With no PROMPT, reads it from standard input.\n",
+    .details = "Streams one answer. With no PROMPT, reads it from standard input.\n"
+               "On a Tenstorrent card, options that take room there, --draft too, can change it.\n",
     .run = run,
 };

@@ -13,7 +13,7 @@ size_text size_format(uint64_t bytes)
     size_text out;
     double value = (double)bytes / 1024;
     size_t unit = 0;
-    for (; value >= 1024 && units[unit + 1]; unit++)
+    for (; value >= 1023.95 && units[unit + 1]; unit++) /* as it will be rounded */
         value /= 1024;
     if (bytes < 1024)
         snprintf(out.text, sizeof out.text, "%u bytes", (unsigned)bytes);
