@@ -1,7 +1,5 @@
 #include "hub/api.h"
 
-#include <string.h>
-
 #include "base/json.h"
 
 enum { MAX_PAGES = 1000 };
@@ -19,7 +17,8 @@ static weir_status get_json(http_client *client, strbuf *url, json_object **out,
     strbuf body = {0}, next_page = {0};
     weir_status status = http_get_page(client, url->bytes, &body, &next_page, why);
     if (status == WEIR_OK && (!body.length || json_parse(body.bytes, body.length, "", out, NULL)))
-        status = bad_answer(why, "the hub's answer is not JSON");
+        status =
+            bad_answer(why, "the hub's answer is not JSON (the network may want you to sign in)");
     strbuf_free(&body);
     strbuf_free(url);
     *url = next_page;
@@ -45,24 +44,14 @@ weir_status api_find_commit(http_client *client, const hub_name *name, hub_commi
 static weir_status add_page(const http_client *client, const json_object *page, hub_listing *out,
                             weir_error *why)
 {
-    if (!json_object_is_type(page, json_type_array))
-        return bad_answer(why, "the hub's answer is not a list of files");
-    for (size_t i = 0; i < json_count(page); i++) {
-        const json_object *entry = json_object_array_get_idx(page, i);
-        if (strcmp(json_text(entry, "type", ""), "file") != 0)
-            continue;
-        const json_object *large = json_member_of_type(entry, "lfs", json_type_object);
-        const json_object *content = large ? large : entry;
-        const char *hash = json_text(content, "oid", "");
-        /* Anyone may list a gated model, but its hashes are then masked. */
-        if (hash[0] == '*')
-            return http_no_access(client, why);
-        weir_error fault;
-        if (listing_add(out, json_text(entry, "path", ""), json_integer(content, "size", -1), hash,
-                        &fault) != WEIR_OK)
-            return bad_answer(why, fault.message);
-    }
-    return WEIR_OK;
+    bool is_masked = false;
+    weir_error fault;
+    const weir_status status = listing_add_page(out, page, &is_masked, &fault);
+    if (is_masked)
+        return http_no_access(client, NULL, why);
+    if (status == WEIR_BAD_FILE)
+        return bad_answer(why, fault.message);
+    return status == WEIR_OK ? WEIR_OK : status_fail(why, status, "%s", fault.message);
 }
 
 weir_status api_list_files(http_client *client, const char *repository, const hub_commit *commit,
@@ -86,36 +75,17 @@ weir_status api_list_files(http_client *client, const char *repository, const hu
     return status;
 }
 
-static strbuf file_address(const http_client *client, const char *repository,
-                           const hub_commit *commit, const hub_file *file)
+weir_status api_get_file(http_client *client, const char *repository, const hub_commit *commit,
+                         const hub_file *file, uint64_t offset, uint64_t end, const http_sink *sink,
+                         weir_error *why)
 {
     strbuf url = {0};
     http_append_endpoint(client, &url);
     strbuf_printf(&url, "/%s/resolve/%s/", repository, commit->hex);
     http_append_escaped(&url, file->name, "/");
-    return url;
-}
-
-weir_status api_get_file(http_client *client, const char *repository, const hub_commit *commit,
-                         const hub_file *file, uint64_t offset, const http_sink *sink,
-                         weir_error *why)
-{
-    strbuf url = file_address(client, repository, commit, file);
-    const weir_status status =
-        url.failed ? status_no_memory(why, "an address")
-                   : http_get_file(client, url.bytes, offset, file->bytes, sink, why);
-    strbuf_free(&url);
-    return status;
-}
-
-weir_status api_get_part(http_client *client, const char *repository, const hub_commit *commit,
-                         const hub_file *file, uint64_t offset, uint64_t end, const http_sink *sink,
-                         weir_error *why)
-{
-    strbuf url = file_address(client, repository, commit, file);
-    const weir_status status = url.failed
-                                   ? status_no_memory(why, "an address")
-                                   : http_get_part(client, url.bytes, offset, end, sink, why);
+    const http_extent extent = {offset, end, file->bytes};
+    const weir_status status = url.failed ? status_no_memory(why, "an address")
+                                          : http_get_file(client, url.bytes, extent, sink, why);
     strbuf_free(&url);
     return status;
 }

@@ -11,11 +11,7 @@ weir_status api_find_commit(http_client *client, const hub_name *name, hub_commi
 weir_status api_list_files(http_client *client, const char *repository, const hub_commit *commit,
                            hub_listing *out, weir_error *why);
 
+/* The bytes from `offset` up to `end`, which is larger. */
 weir_status api_get_file(http_client *client, const char *repository, const hub_commit *commit,
-                         const hub_file *file, uint64_t offset, const http_sink *sink,
-                         weir_error *why);
-
-/* The bytes from `offset` up to `end`. */
-weir_status api_get_part(http_client *client, const char *repository, const hub_commit *commit,
                          const hub_file *file, uint64_t offset, uint64_t end, const http_sink *sink,
                          weir_error *why);

@@ -1,6 +1,5 @@
 #include "hub/blob.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
@@ -23,26 +22,26 @@ typedef struct {
 } blob_writer;
 
 /* A partial blob that is longer than the file is no part of it. */
-static uint64_t resumable_bytes(const hub_cache *cache, const hub_file *file)
+static uint64_t resumable_bytes(int64_t partial_bytes, const hub_file *file)
 {
-    const int64_t bytes = disk_file_bytes(cache_partial_blob(cache, file).text);
-    return bytes > 0 && (uint64_t)bytes <= file->bytes ? (uint64_t)bytes : 0;
+    return partial_bytes > 0 && (uint64_t)partial_bytes <= file->bytes ? (uint64_t)partial_bytes
+                                                                       : 0;
 }
 
 uint64_t blob_missing_bytes(const hub_cache *cache, const hub_file *file)
 {
-    return cache_has_blob(cache, file) ? 0 : file->bytes - resumable_bytes(cache, file);
+    const int64_t partial_bytes = disk_file_bytes(cache_partial_blob(cache, file).text);
+    return cache_has_blob(cache, file) ? 0 : file->bytes - resumable_bytes(partial_bytes, file);
 }
 
 static bool digest_begin(EVP_MD_CTX *digest, const hub_file *file)
 {
-    if (strlen(file->hash) == SHA256_DIGITS)
-        return EVP_DigestInit_ex(digest, EVP_sha256(), NULL);
+    const EVP_MD *kind = strlen(file->hash) == SHA256_DIGITS ? EVP_sha256() : EVP_sha1();
     /* Git hashes this header, with its terminator, and then the content. */
     char header[32];
     snprintf(header, sizeof header, "blob %" PRIu64, file->bytes);
-    return EVP_DigestInit_ex(digest, EVP_sha1(), NULL) &&
-           EVP_DigestUpdate(digest, header, strlen(header) + 1);
+    return EVP_DigestInit_ex(digest, kind, NULL) &&
+           (file->in_lfs || EVP_DigestUpdate(digest, header, strlen(header) + 1));
 }
 
 static bool digest_matches(EVP_MD_CTX *digest, const hub_file *file)
@@ -75,31 +74,24 @@ static weir_status hash_earlier_bytes(blob_writer *writer, uint64_t bytes, weir_
 static weir_status on_bytes(void *context, const void *bytes, size_t length, weir_error *why)
 {
     blob_writer *writer = context;
-    for (size_t done = 0; done < length;) {
-        const ssize_t count = pwrite(writer->descriptor, (const char *)bytes + done, length - done,
-                                     (off_t)(writer->position + done));
-        if (count < 0 && errno != EINTR)
-            return disk_write_failure(writer->path.text, why);
-        done += count < 0 ? 0 : (size_t)count;
-    }
+    STATUS_TRY(
+        disk_write_at(writer->descriptor, writer->path.text, writer->position, bytes, length, why));
     EVP_DigestUpdate(writer->digest, bytes, length);
     writer->position += length;
     meter_advance(writer->meter, writer->position, length);
     return WEIR_OK;
 }
 
-static void on_retry(void *context, const char *cause)
+static void on_retry(void *context, const char *notice)
 {
     const blob_writer *writer = context;
-    meter_note(writer->meter, "%s; retrying", cause);
+    meter_note(writer->meter, "%s", notice);
 }
 
 /* Keeps the first `kept` bytes of the partial blob, and fetches the rest. */
 static weir_status fill(blob_writer *writer, uint64_t kept, bool *verified, weir_error *why)
 {
     const hub_file *file = writer->file;
-    if (ftruncate(writer->descriptor, (off_t)kept) != 0)
-        return disk_write_failure(writer->path.text, why);
     if (!digest_begin(writer->digest, file))
         return status_fail(why, WEIR_UNSUPPORTED,
                            "libcrypto refuses SHA-1 or SHA-256; check OpenSSL's configuration");
@@ -107,14 +99,15 @@ static weir_status fill(blob_writer *writer, uint64_t kept, bool *verified, weir
     const http_sink sink = {.write = on_bytes, .on_retry = on_retry, .context = writer};
     if (kept < file->bytes)
         STATUS_TRY(api_get_file(writer->client, writer->cache->repository, &writer->cache->commit,
-                                file, kept, &sink, why));
+                                file, kept, file->bytes, &sink, why));
     *verified = digest_matches(writer->digest, file);
     return WEIR_OK;
 }
 
 static weir_status fill_and_publish(blob_writer *writer, weir_error *why)
 {
-    const uint64_t kept = resumable_bytes(writer->cache, writer->file);
+    const int64_t found = disk_file_bytes(writer->path.text);
+    const uint64_t kept = resumable_bytes(found, writer->file);
     bool verified = false;
     if (kept) {
         meter_note(writer->meter, "resuming after %s", size_format(kept).text);
@@ -122,6 +115,9 @@ static weir_status fill_and_publish(blob_writer *writer, weir_error *why)
         if (!verified)
             meter_note(writer->meter, "the partial download was damaged; starting again");
     }
+    /* Only bad bytes are cut off, since where locks do nothing another process may be writing. */
+    if (!verified && found > 0 && ftruncate(writer->descriptor, 0) != 0)
+        return disk_write_failure(writer->path.text, why);
     if (!verified)
         STATUS_TRY(fill(writer, 0, &verified, why));
     if (!verified) {
@@ -130,15 +126,14 @@ static weir_status fill_and_publish(blob_writer *writer, weir_error *why)
                            "the download does not match its hash, and was discarded; try again");
     }
     /* After a power cut, a blob that has its name must also have its content. */
-    if (fsync(writer->descriptor) != 0 ||
-        rename(writer->path.text, cache_blob(writer->cache, writer->file).text) != 0)
+    if (fsync(writer->descriptor) != 0)
         return disk_write_failure(writer->path.text, why);
-    return WEIR_OK;
+    return cache_publish_blob(writer->cache, writer->file, writer->descriptor, why);
 }
 
 static weir_status write_blob(blob_writer *writer, weir_error *why)
 {
-    writer->descriptor = open(writer->path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    writer->descriptor = open(writer->path.text, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
     if (writer->descriptor < 0)
         return disk_write_failure(writer->path.text, why);
     writer->digest = EVP_MD_CTX_new();

@@ -7,8 +7,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file_write.h"
 #include "base/size.h"
 #include "hub/disk.h"
+
+/* A lock file stays, and the other members of a group that shares the cache must open it. */
+enum { LOCK_MODE = 0664 };
 
 static const char model_prefix[] = "models--";
 
@@ -21,6 +25,7 @@ void cache_locate(hub_cache *out, const char *root, const char *repository)
     *out = (hub_cache){
         .folder = file_join(root, entry),
         .locks = file_join(file_join(root, ".locks").text, entry),
+        .tag = file_join(root, "CACHEDIR.TAG"),
     };
     snprintf(out->repository, sizeof out->repository, "%s", repository);
 }
@@ -101,12 +106,47 @@ bool cache_has_blob(const hub_cache *cache, const hub_file *file)
     return disk_file_bytes(cache_blob(cache, file).text) == (int64_t)file->bytes;
 }
 
+/* Otherwise an exFAT drive would fail only once the first file had arrived. */
+static weir_status check_symlinks(const hub_cache *cache, weir_error *why)
+{
+    const file_path trial = file_join(cache->locks.text, "trial-link");
+    if (!file_replace_link(cache->locks.text, trial.text, "nothing") &&
+        (errno == EPERM || errno == ENOTSUP || errno == ENOSYS))
+        return status_fail(why, WEIR_IO,
+                           "%s cannot hold symlinks, which the cache needs;\nset HF_HOME to a "
+                           "folder on another file system, or use `hf download --local-dir`",
+                           cache->folder.text);
+    unlink(trial.text);
+    return WEIR_OK;
+}
+
 weir_status cache_create(const hub_cache *cache, weir_error *why)
 {
     /* huggingface_hub reports a model without a snapshots folder as damaged. */
     STATUS_TRY(disk_make_folder(file_join(cache->folder.text, "snapshots").text, why));
     STATUS_TRY(disk_make_folder(file_join(cache->folder.text, "blobs").text, why));
-    return disk_make_folder(cache->locks.text, why);
+    STATUS_TRY(disk_make_folder(cache->locks.text, why));
+    /* The Cache Directory Tagging Specification fixes this line. A download can do without it. */
+    static const char signature[] = "Signature: 8a477f597d28d172789f06886806bc55\n";
+    if (!file_exists(cache->tag.text))
+        file_replace(cache->folder.text, cache->tag.text, signature, strlen(signature));
+    return check_symlinks(cache, why);
+}
+
+weir_status cache_publish_blob(const hub_cache *cache, const hub_file *file, int descriptor,
+                               weir_error *why)
+{
+    const file_path partial = cache_partial_blob(cache, file);
+    struct stat verified, named;
+    if (fstat(descriptor, &verified) == 0 && lstat(partial.text, &named) == 0 &&
+        verified.st_ino == named.st_ino)
+        return rename(partial.text, cache_blob(cache, file).text) == 0
+                   ? WEIR_OK
+                   : disk_write_failure(partial.text, why);
+    /* Where locks do nothing, another process may have finished first, or begun a new file. */
+    if (cache_has_blob(cache, file))
+        return WEIR_OK;
+    return status_fail(why, WEIR_IO, "%s was removed during the download; try again", partial.text);
 }
 
 weir_status cache_link(const hub_cache *cache, const hub_file *file, weir_error *why)
@@ -130,9 +170,10 @@ weir_status cache_lock(const hub_cache *cache, const hub_file *file, bool wait, 
     snprintf(name, sizeof name, "%s.lock", file->hash);
     const file_path path = file_join(cache->locks.text, name);
     for (;;) {
-        const int lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+        const int lock = open(path.text, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, LOCK_MODE);
         if (lock < 0)
             return disk_write_failure(path.text, why);
+        fchmod(lock, LOCK_MODE); /* whatever the umask; it fails on another user's file */
         /* Where the file system has no locks, the download goes ahead without one. */
         const int error = flock(lock, LOCK_EX | (wait ? 0 : LOCK_NB)) == 0 ? 0 : errno;
         /* Python's filelock may delete the file as it lets go, and then this lock guards nothing.

@@ -4,6 +4,7 @@
  *                       refs/REVISION          the commit of a branch or tag
  *                       snapshots/COMMIT/FILE  a relative symlink to a blob
  *   .locks/models--OWNER--NAME/HASH.lock       held with flock while that blob is written
+ *   CACHEDIR.TAG                               tells backup programs to leave the cache out
  *
  * Everything appears by a rename, so a reader needs no lock. */
 #pragma once
@@ -13,7 +14,7 @@
 
 typedef struct {
     char repository[NAME_MAX_REPOSITORY];
-    file_path folder, locks;
+    file_path folder, locks, tag;
     hub_commit commit; /* the snapshot in use */
 } hub_cache;
 
@@ -36,8 +37,12 @@ file_path cache_partial_blob(const hub_cache *cache, const hub_file *file);
 bool cache_has_file(const hub_cache *cache, const hub_file *file);
 bool cache_has_blob(const hub_cache *cache, const hub_file *file);
 
-/* Makes the folders that a download writes in. */
+/* Makes the folders that a download writes in, and fails if they cannot hold symlinks. */
 weir_status cache_create(const hub_cache *cache, weir_error *why);
+
+/* Renames a partial blob that is open, whole and verified. */
+weir_status cache_publish_blob(const hub_cache *cache, const hub_file *file, int descriptor,
+                               weir_error *why);
 
 /* Puts a blob into the snapshot, under the file's name. */
 weir_status cache_link(const hub_cache *cache, const hub_file *file, weir_error *why);

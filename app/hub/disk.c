@@ -22,6 +22,19 @@ weir_status disk_write_failure(const char *path, weir_error *why)
                        path, strerror(errno));
 }
 
+weir_status disk_write_at(int descriptor, const char *path, uint64_t offset, const void *bytes,
+                          size_t length, weir_error *why)
+{
+    for (size_t done = 0; done < length;) {
+        const ssize_t count =
+            pwrite(descriptor, (const char *)bytes + done, length - done, (off_t)(offset + done));
+        if (count < 0 && errno != EINTR)
+            return disk_write_failure(path, why);
+        done += count < 0 ? 0 : (size_t)count;
+    }
+    return WEIR_OK;
+}
+
 weir_status disk_make_parent(const char *path, weir_error *why)
 {
     return file_make_parent(path) ? WEIR_OK : disk_write_failure(path, why);

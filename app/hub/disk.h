@@ -9,6 +9,10 @@ int64_t disk_file_bytes(const char *path);
 /* Describes errno, after a failure to write `path`. */
 weir_status disk_write_failure(const char *path, weir_error *why);
 
+/* Writes all of `bytes` at an offset of an open file, which `path` names in a failure. */
+weir_status disk_write_at(int descriptor, const char *path, uint64_t offset, const void *bytes,
+                          size_t length, weir_error *why);
+
 /* Makes a folder, or the one that will hold a file, with any that are missing above it. */
 weir_status disk_make_folder(const char *path, weir_error *why);
 weir_status disk_make_parent(const char *path, weir_error *why);

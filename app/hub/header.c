@@ -1,6 +1,5 @@
 #include "hub/header.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -38,13 +37,8 @@ static weir_status store(void *context, const void *bytes, size_t length, weir_e
         strbuf_append(&reader->start, bytes, length);
     if (reader->start.failed)
         return status_no_memory(why, "a header");
-    for (size_t done = 0; done < length;) {
-        const ssize_t count = pwrite(reader->descriptor, (const char *)bytes + done, length - done,
-                                     (off_t)(reader->written + done));
-        if (count < 0 && errno != EINTR)
-            return disk_write_failure(reader->path.text, why);
-        done += count > 0 ? (size_t)count : 0;
-    }
+    STATUS_TRY(
+        disk_write_at(reader->descriptor, reader->path.text, reader->written, bytes, length, why));
     reader->written += length;
     return WEIR_OK;
 }
@@ -52,7 +46,7 @@ static weir_status store(void *context, const void *bytes, size_t length, weir_e
 static void fetch(header_reader *reader, uint64_t offset, uint64_t end)
 {
     reader->written = offset;
-    reader->status = api_get_part(reader->client, reader->cache->repository, &reader->cache->commit,
+    reader->status = api_get_file(reader->client, reader->cache->repository, &reader->cache->commit,
                                   reader->file, offset, end,
                                   &(http_sink){.write = store, .context = reader}, reader->why);
     reader->stopped = reader->status != WEIR_OK;

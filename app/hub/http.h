@@ -24,17 +24,17 @@ typedef struct {
     /* Receives each byte once and in order, however many connections that takes. */
     weir_status (*write)(void *context, const void *bytes, size_t length, weir_error *why);
     /* Announces a pause before another attempt. May be NULL. */
-    void (*on_retry)(void *context, const char *cause);
+    void (*on_retry)(void *context, const char *notice);
     void *context;
 } http_sink;
 
-/* Fetches a file of `bytes` bytes from `offset`, which is smaller, to its end. */
-weir_status http_get_file(http_client *client, const char *url, uint64_t offset, uint64_t bytes,
+typedef struct {
+    uint64_t offset, end, file_bytes; /* offset < end <= file_bytes */
+} http_extent;
+
+/* Fetches part or all of a file, and refuses an answer that is for a file of another size. */
+weir_status http_get_file(http_client *client, const char *url, http_extent extent,
                           const http_sink *sink, weir_error *why);
 
-/* Fetches only the bytes from `offset` up to `end`, which is larger and within the file. */
-weir_status http_get_part(http_client *client, const char *url, uint64_t offset, uint64_t end,
-                          const http_sink *sink, weir_error *why);
-
-/* Says that a model is gated or private, and what to do. */
-weir_status http_no_access(const http_client *client, weir_error *why);
+/* Says that access was denied, and what to do. A NULL `reason` gives the likely ones. */
+weir_status http_no_access(const http_client *client, const char *reason, weir_error *why);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -75,10 +76,19 @@ static void return_freed_memory(void)
 #endif
 }
 
+static bool may_be_a_mistyped_path(const hub_name *name)
+{
+    char owner[NAME_MAX_REPOSITORY];
+    snprintf(owner, sizeof owner, "%.*s", (int)strcspn(name->repository, "/"), name->repository);
+    return file_is_folder(owner);
+}
+
 static weir_status find_model(const char *model, const char *revision, hub_request request,
                               hub_model *out, weir_error *why)
 {
     if (file_exists(model)) {
+        if (revision)
+            fprintf(stderr, "weir: warning: --revision is not used, since %s is a path\n", model);
         *out = (hub_model){0};
         snprintf(out->path.text, sizeof out->path.text, "%s", model);
         return WEIR_OK;
@@ -86,11 +96,18 @@ static weir_status find_model(const char *model, const char *revision, hub_reque
     if (errno == EACCES && model[0] == '/')
         return status_fail(why, WEIR_IO, "%s: permission denied; check the folders above it",
                            model);
+    struct stat link;
+    if (lstat(model, &link) == 0)
+        return status_fail(why, WEIR_IO, "%s: a symlink that leads to no file; check its target",
+                           model);
     hub_name name;
     STATUS_TRY(name_parse(model, revision, &name, why));
     const weir_status status = find_on_hub(&name, request, out, why);
     if (status != WEIR_OK)
-        status_prefix(why, "%s%s%s", model, revision ? " at " : "", revision ? revision : "");
+        status_prefix(why, "%s%s%s%s", model, revision ? " at " : "", revision ? revision : "",
+                      may_be_a_mistyped_path(&name)
+                          ? " is no file or folder here, so it was taken for a name on the hub"
+                          : "");
     return_freed_memory();
     return status;
 }

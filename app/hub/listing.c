@@ -24,7 +24,7 @@ weir_status listing_add(hub_listing *listing, const char *name, int64_t bytes, c
         return WEIR_OK;
     if (!name_stays_inside(name))
         return status_fail(why, WEIR_BAD_FILE, "the listing has the unsafe file name '%s'", name);
-    if (hash && !name_is_hash(hash, SHA1_DIGITS) && !name_is_hash(hash, SHA256_DIGITS))
+    if (hash && !name_is_hash(hash))
         return status_fail(why, WEIR_BAD_FILE, "the listing has no valid hash for %s", name);
     if (bytes < 0 || bytes > MAX_FILE_BYTES)
         return status_fail(why, WEIR_BAD_FILE, "the listing has no valid size for %s", name);
@@ -43,6 +43,31 @@ weir_status listing_add(hub_listing *listing, const char *name, int64_t bytes, c
     if (hash)
         memcpy(file.hash, hash, strlen(hash) + 1);
     files[listing->count++] = file;
+    return WEIR_OK;
+}
+
+weir_status listing_add_page(hub_listing *listing, const json_object *page, bool *is_masked,
+                             weir_error *why)
+{
+    if (!json_object_is_type(page, json_type_array))
+        return status_fail(why, WEIR_BAD_FILE, "the hub's answer is not a list of files");
+    for (size_t i = 0; i < json_count(page); i++) {
+        const json_object *entry = json_object_array_get_idx(page, i);
+        if (strcmp(json_text(entry, "type", ""), "file") != 0)
+            continue;
+        const json_object *large = json_member_of_type(entry, "lfs", json_type_object);
+        const json_object *content = large ? large : entry;
+        const char *hash = json_text(content, "oid", "");
+        const size_t index = listing->count;
+        const weir_status status = listing_add(listing, json_text(entry, "path", ""),
+                                               json_integer(content, "size", -1), hash, why);
+        if (status != WEIR_OK) {
+            *is_masked = hash[0] == '*';
+            return status;
+        }
+        if (index < listing->count)
+            listing->files[index].in_lfs = large != NULL;
+    }
     return WEIR_OK;
 }
 

@@ -19,11 +19,11 @@ bool name_is_repository(const char *text);
 /* Whether a name, joined to a folder, stays below it. */
 bool name_stays_inside(const char *text);
 
-/* Lower-case hexadecimal, as the hub writes commits and checksums. */
-bool name_is_hash(const char *text, size_t n_digits);
+/* A SHA-1 or a SHA-256 in lower-case hexadecimal, as the hub writes commits and checksums. */
+bool name_is_hash(const char *text);
 
 typedef struct {
-    char hex[SHA1_DIGITS + 1];
+    char hex[SHA256_DIGITS + 1];
 } hub_commit;
 
 /* Fails on anything but a whole commit hash. */

@@ -17,7 +17,7 @@ static const char own_suffix[] = ".weir.json";
 
 static file_path record_path(const hub_cache *cache, const char *suffix)
 {
-    char name[80];
+    char name[sizeof "trees/" + sizeof cache->commit.hex + sizeof own_suffix];
     snprintf(name, sizeof name, "trees/%s%s", cache->commit.hex, suffix);
     return file_join(cache->folder.text, name);
 }
@@ -31,7 +31,7 @@ weir_status record_write(const hub_cache *cache, const hub_listing *listing, wei
         const hub_file *file = &listing->files[i];
         json_object *entry = json_object_new_object();
         json_object_object_add(entry, "size", json_object_new_int64((int64_t)file->bytes));
-        json_object_object_add(entry, strlen(file->hash) == SHA1_DIGITS ? "blob_id" : "lfs_sha256",
+        json_object_object_add(entry, file->in_lfs ? "lfs_sha256" : "blob_id",
                                json_object_new_string(file->hash));
         json_object_object_add(files, file->name, entry);
     }

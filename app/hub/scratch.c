@@ -34,8 +34,9 @@ static _Noreturn void remove_when_orphaned(const char *path, const int lifeline[
 static bool start_remover(scratch_folder *folder)
 {
     int lifeline[2];
-    if (pipe2(lifeline, O_CLOEXEC) != 0)
+    if (pipe(lifeline) != 0)
         return false;
+    fcntl(lifeline[1], F_SETFD, FD_CLOEXEC);
     const pid_t child = fork();
     if (child == 0)
         remove_when_orphaned(folder->path.text, lifeline);

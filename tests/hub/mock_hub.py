@@ -21,8 +21,8 @@ def is_large(name):
     return name.endswith((".safetensors", ".gguf", ".bin"))
 
 
-def git_hash(data):
-    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+def git_hash(data, algorithm="sha1"):
+    return hashlib.new(algorithm, b"blob %d\0" % len(data) + data).hexdigest()
 
 
 def blob_name(name, data):
@@ -50,8 +50,10 @@ class Fault:
     """What to do in place of one good answer."""
 
     status: int | None = None
-    headers: dict | None = None
+    headers: dict | None = None  # a value of None leaves that header out
     body: bytes | None = None
+    raw: bytes | None = None  # sent as it is, and then the connection ends
+    ignores_range: bool = False
     pause_after: int = 0
     cut_after: int | None = None
     hold: threading.Event | None = None  # keeps a cut connection open and silent until set
@@ -70,15 +72,17 @@ class Handler(BaseHTTPRequestHandler):
 
     def send(self, status, body=b"", headers=None, pause_after=0, cut_after=None):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
-            self.send_header(name, str(value))
+        headers = {"Content-Length": len(body), **(headers or {})}
+        for name, value in headers.items():
+            if value is not None:
+                self.send_header(name, str(value))
         self.end_headers()
         if pause_after:
             self.wfile.write(body[:pause_after])
             time.sleep(PAUSE_SECONDS)
         if self.command == "GET":
             self.wfile.write(body[pause_after:cut_after])
-        self.close_connection = cut_after is not None
+        self.close_connection = cut_after is not None or headers["Content-Length"] is None
 
     def answer(self, subject, body, headers=None):
         hub = self.server.hub
@@ -88,13 +92,17 @@ class Handler(BaseHTTPRequestHandler):
         on_storage = self.server is hub.storage
         hub.requests.append(Request(on_storage, subject, wanted, self.headers["Authorization"]))
         fault = hub.faults[subject].pop(0) if hub.faults.get(subject) else Fault()
+        if fault.raw is not None:
+            self.close_connection = True
+            return self.wfile.write(fault.raw)
         if fault.status:
             return self.send(fault.status, b"refused", fault.headers or {"Retry-After": 0})
         status, headers = 200, dict(headers or {})
         body = body if fault.body is None else fault.body
-        if wanted and hub.honours_range:
+        if wanted and hub.honours_range and not fault.ignores_range:
             first, last = wanted.removeprefix("bytes=").split("-")
             start, end = int(first), min(int(last or len(body)) + 1, len(body))
+            end = min(end, start + hub.longest_range)
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(body)}"
             status, body = 206, body[start:end]
         hub.served[subject] += len(body)
@@ -111,7 +119,7 @@ class Handler(BaseHTTPRequestHandler):
         start = int(parse_qs(url.query).get("cursor", ["0"])[0])
         end, headers = start + PAGE_ENTRIES, {}
         if end < len(entries):
-            headers["Link"] = f'<{hub.next_page_url}{url.path}?cursor={end}>; rel="next"'
+            headers["Link"] = hub.link.format(f"{hub.next_page_url}{url.path}?cursor={end}")
         self.answer("tree", json.dumps(entries[start:end]).encode(), headers)
 
     def answer_file(self, commit, name, data):
@@ -121,6 +129,13 @@ class Handler(BaseHTTPRequestHandler):
             headers |= {"X-Linked-Size": len(data), "Location": hub.storage_url + self.path}
             return self.send(302, b"Found", headers)
         self.answer(name, data, headers)
+
+    def do_CONNECT(self):
+        """As a proxy, it wants a password."""
+        self.server.hub.requests.append(
+            Request(False, "proxy", None, self.headers["Authorization"])
+        )
+        self.send(407)
 
     def do_GET(self):
         hub, url = self.server.hub, urlsplit(self.path)
@@ -161,6 +176,8 @@ class MockHub:
         self.served = Counter()  # subject -> bytes of its answers
         self.token = None
         self.honours_range = True
+        self.longest_range = 1 << 40
+        self.link = '<{}>; rel="next"'
         self.edit_entry = lambda entry: entry
         self.front, self.url = self.start_server()
         self.storage, self.storage_url = self.start_server()
@@ -177,9 +194,9 @@ class MockHub:
             server.shutdown()
             server.server_close()
 
-    def publish(self, repository, files, revision="main"):
+    def publish(self, repository, files, revision="main", algorithm="sha1"):
         """Adds a commit, moves `revision` to it, and returns its hash."""
-        commit = git_hash(b"commit %d" % len(self.commits))
+        commit = git_hash(b"commit %d" % len(self.commits), algorithm)
         self.commits[commit] = dict(files)
         self.refs.setdefault(repository, {})[revision] = commit
         return commit

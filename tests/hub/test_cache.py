@@ -49,6 +49,25 @@ def test_layout_equals_the_reference(hub, pull, reference, cache, files, tmp_pat
     assert revisions == [["acme/model", commit, ["refs/pr/1"], len(content)]]
     folder = "models--acme--model"
     assert layout(cache / folder) == layout(tmp_path / "theirs" / folder)
+    signatures = [
+        (root / "CACHEDIR.TAG").read_bytes()[:43] for root in (cache, tmp_path / "theirs")
+    ]
+    assert signatures[0] == signatures[1]
+    # That library gives its locks this mode, so that a group can share a cache.
+    assert {lock.stat().st_mode & 0o777 for lock in cache.glob(".locks/*/*")} == {0o664}
+
+
+def test_a_blob_in_the_shared_store_is_used(hub, pull, cache, files):
+    """huggingface_hub may keep a Xet file once for all repositories, and link to it."""
+    snapshot = pull("acme/model")
+    blob = (snapshot / "model.safetensors").resolve()
+    (cache / "blobs" / "ab").mkdir(parents=True)
+    blob.rename(cache / "blobs" / "ab" / ("ab" * 32))
+    blob.symlink_to("../../blobs/ab/" + "ab" * 32)
+    hub.requests.clear()
+    hub.publish("acme/model", files)
+    assert (pull("acme/model") / "model.safetensors").read_bytes() == files["model.safetensors"]
+    assert hub.fetched() == []
 
 
 def test_what_the_reference_downloaded_is_used(hub, pull, reference, tokenize, model_files):
@@ -161,6 +180,8 @@ def test_other_quants_survive_an_update(hub, pull):
         ({"HF_HUB_CACHE": "~/a", "HF_HOME": "~/b", "XDG_CACHE_HOME": "~/c"}, "a"),
         ({"HF_HOME": "~/b", "XDG_CACHE_HOME": "~/c"}, "b/hub"),
         ({"HF_HOME": "", "XDG_CACHE_HOME": "~/c"}, "c/huggingface/hub"),
+        ({"HF_HOME": "$HOME/my ${DISK}s", "DISK": "disk"}, "my disks/hub"),
+        ({"HF_HUB_CACHE": "~/$WEIR_UNSET/${HOME/$"}, "$WEIR_UNSET/${HOME/$"),
         ({"HF_HOME": "", "XDG_CACHE_HOME": ""}, ".cache/huggingface/hub"),
     ],
 )

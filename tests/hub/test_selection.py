@@ -139,6 +139,33 @@ def test_missing_path_is_not_sent_to_the_hub(hub, fails, tmp_path, path):
     assert f"{path}: no such file or folder; " in fails("pull", path)
 
 
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("https://huggingface.co/acme/model", "acme/model"),
+        ("https://huggingface.co/acme/model.git", "acme/model"),
+        ("https://huggingface.co/acme/model/?library=x", "acme/model"),
+        ("huggingface.co/acme/model/tree/v2/sub", "acme/model --revision v2"),
+        ("https://hf.co/acme/model/resolve/main/s/m.gguf?download=true", "acme/model:s/m.gguf"),
+        ("hf.co/acme/model:Q4_K_M", "acme/model:Q4_K_M"),
+        ("hf://models/acme/model", "acme/model"),
+        ("https://huggingface.co", "owner/name"),
+    ],
+)
+def test_a_pasted_address_is_answered_with_the_name(hub, fails, address, name):
+    assert fails("pull", address).endswith(f"; write {name}\n") and hub.requests == []
+
+
+def test_slips_in_a_path_are_explained(weir, fails, tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models" / "link").symlink_to("unplugged")
+    assert "is no file or folder here" in fails("pull", "models/lama")
+    assert "a symlink that leads to no file" in fails("pull", "models/link")
+    assert "outside quotes" in fails("pull", "~/model")
+    assert "--revision" in fails("pull", "acme/model@v2")
+    assert "--revision is not used" in weir("pull", "models", "--revision", "v2").stderr
+
+
 @pytest.mark.parametrize("name", ["a--b/c", "a/b c", "a/..", "a/", "a/b:", "a/" + "b" * 300])
 def test_invalid_name(fails, name):
     assert "not a valid name" in fails("pull", name)

@@ -4,13 +4,14 @@ import fcntl
 import json
 import os
 import pty
+import resource
 import socket
 import subprocess
 import threading
 import time
 
 import pytest
-from hub.mock_hub import Fault, blob_name
+from hub.mock_hub import Fault, blob_name, git_hash
 
 WEIGHTS = "model.safetensors"
 
@@ -129,12 +130,15 @@ def test_wrong_content_is_discarded(hub, fails, cache, files, name):
 
 def test_surplus_content_is_refused(hub, fails, files):
     hub.faults[WEIGHTS] = [Fault(body=files[WEIGHTS] * 2)]
+    assert "has 600000 bytes for it, but the hub lists 300000" in fails("pull", "acme/model")
+    hub.faults[WEIGHTS] = [Fault(body=files[WEIGHTS] * 2, headers={"Content-Length": None})]
     assert "sent more than" in fails("pull", "acme/model")
 
 
-def test_wrong_range_is_refused(hub, fails, files, partial):
+@pytest.mark.parametrize("stated", ["bytes 20-299999/300000", None])
+def test_wrong_range_is_refused(hub, fails, files, partial, stated):
     partial.write_bytes(files[WEIGHTS][:10])
-    hub.faults[WEIGHTS] = [Fault(headers={"Content-Range": "bytes 20-299999/300000"})]
+    hub.faults[WEIGHTS] = [Fault(headers={"Content-Range": stated})]
     assert "wrong part" in fails("pull", "acme/model")
 
 
@@ -153,6 +157,67 @@ def test_rate_limit_is_waited_out(hub, pull, files):
     started = time.monotonic()
     pull("acme/model")
     assert time.monotonic() - started >= 1
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": 7}, 7),
+        ({"Retry-After": 10**30}, 300),
+        ({"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"Retry-After": "Fri, 31 Dec 2900 23:59:59 GMT"}, 300),
+        ({"Retry-After": "soon"}, 0.25),
+        ({"RateLimit": '"resolvers"; r = 0; t = 55'}, 55),
+        ({"RateLimit": '"api";r=10;t=55'}, 0.25),
+    ],
+)
+def test_the_pause_is_the_one_asked_for(hub, files, start_pull, headers, seconds):
+    hub.faults["revision"] = [Fault(429, headers)]
+    notice = start_pull().stderr.readline().decode()
+    assert notice == f"asking the hub: HTTP 429; retrying in {seconds} s\n"
+
+
+def test_a_very_large_file_is_asked_for_in_ranges(hub, fails):
+    """The hub's storage answers 400 to a request for the whole of one."""
+    hub.publish("acme/model", {"m.gguf": b"weights"})
+    hub.edit_entry = lambda entry: entry | {"lfs": {"oid": "0" * 64, "size": (1 << 30) + 1}}
+    fails("pull", "acme/model")
+    assert hub.ranges("m.gguf") == [f"bytes=0-{(1 << 30) - 1}"]
+
+
+def test_one_range_follows_another(hub, weir, files, partial):
+    partial.write_bytes(files[WEIGHTS][:10])
+    hub.longest_range = 20_000
+    assert "retrying" not in weir("pull", "acme/model").stderr
+    assert hub.ranges(WEIGHTS) == [f"bytes={start}-" for start in range(10, 300_000, 20_000)]
+    assert partial.with_suffix("").read_bytes() == files[WEIGHTS]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "<{}>;rel=next",
+        '</a?b=1,2>; rel="prev", <{}>; title="x"; REL = "next", </z>; rel="last"',
+        "<{}&padding=" + "x" * 9000 + '>; rel="next"',
+    ],
+    ids=["bare", "among others", "long"],
+)
+@pytest.mark.parametrize("relative", [False, True])
+def test_no_page_of_a_listing_is_missed(hub, pull, link, relative):
+    """With no index, only the listing says how many files make the model."""
+    names = ["config.json", *(f"out-{i:05}.safetensors" for i in range(7))]
+    hub.publish("acme/model", dict(zip(names, map(str.encode, names), strict=True)))
+    hub.link, hub.next_page_url = link, "" if relative else hub.url
+    pull("acme/model")
+    assert hub.fetched() == names
+
+
+def test_a_repository_whose_git_hashes_are_sha256(hub, pull, files):
+    commit = hub.publish("acme/model", files, algorithm="sha256")
+    hub.edit_entry = lambda entry: entry | {"oid": git_hash(files[entry["path"]], "sha256")}
+    snapshot = pull("acme/model")
+    assert snapshot.name == commit and (snapshot / "config.json").read_bytes() == b"{}"
+    assert (snapshot.parents[1] / "trees" / f"{commit}.weir.json").exists()
 
 
 def test_retries_are_bounded(hub, fails, files):
@@ -185,6 +250,56 @@ def test_simultaneous_pulls_fetch_once(hub, files, start_pull):
     processes = [start_pull() for _ in range(3)]
     assert [process.wait() for process in processes] == [0, 0, 0]
     assert hub.ranges(WEIGHTS) == [None]
+
+
+def test_two_pulls_lose_nothing_where_locks_do_nothing(
+    hub, pull, cache, files, partial, start_pull
+):
+    """The first writer is still waiting for bytes when the second has finished their one file."""
+    hold = threading.Event()
+    hub.faults[WEIGHTS] = [Fault(cut_after=1000, hold=hold, headers={"Retry-After": 0})]
+    first = start_pull()
+    wait_until(lambda: partial.exists() and partial.stat().st_size == 1000)
+    for lock in cache.glob(".locks/*/*.lock"):
+        lock.unlink()
+    snapshot = pull("acme/model")
+    hold.set()
+    assert first.wait() == 0
+    assert (snapshot / WEIGHTS).read_bytes() == files[WEIGHTS]
+
+
+def test_another_writers_partial_file_is_not_published(hub, files, partial, start_pull):
+    hold = threading.Event()
+    hub.faults[WEIGHTS] = [Fault(cut_after=1000, hold=hold, headers={"Retry-After": 0})]
+    process = start_pull()
+    wait_until(lambda: partial.exists() and partial.stat().st_size == 1000)
+    partial.unlink()
+    partial.write_bytes(bytes(len(files[WEIGHTS])))
+    hold.set()
+    assert process.wait() == 1 and not partial.with_suffix("").exists()
+
+
+@pytest.mark.parametrize("room", [0, 30, 4096, 299_999])
+def test_a_full_disk_loses_nothing(build, hub, pull, cache, files, room):
+    done = subprocess.run(
+        [build / "weir", "pull", "acme/model"],
+        capture_output=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert done.returncode == 1 and b"cannot write" in done.stderr
+    assert not [*cache.glob("*/refs/*"), *cache.rglob(WEIGHTS), *cache.rglob("*.tmp")]
+    hub.requests.clear()
+    assert (pull("acme/model") / WEIGHTS).read_bytes() == files[WEIGHTS]
+    assert hub.ranges(WEIGHTS) == [f"bytes={room}-" if room >= 4096 else None]
+
+
+@pytest.mark.parametrize("kind", ["partial", "lock"])
+def test_a_planted_symlink_is_not_written_through(fails, cache, partial, tmp_path, kind):
+    lock = cache / ".locks" / "models--acme--model" / (partial.stem + ".lock")
+    lock.parent.mkdir(parents=True)
+    {"partial": partial, "lock": lock}[kind].symlink_to(tmp_path / "outside")
+    assert "cannot write" in fails("pull", "acme/model")
+    assert not (tmp_path / "outside").exists()
 
 
 def test_disk_is_checked_first(hub, fails, files):
@@ -224,6 +339,57 @@ def test_tokens(hub, pull, fails, files, tmp_path):
     assert "not an access token" in fails("pull", "acme/model", env={"HF_TOKEN": "a\r\nB: c"})
 
 
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_token_follows_no_redirect_to_another_origin(hub, pull, files, host, status):
+    """One differs from the hub only in its port, and the other only in its host."""
+    elsewhere = hub.storage_url if host == "127.0.0.1" else hub.url.replace("127.0.0.1", host)
+    target = f"{elsewhere}/api/models/acme/model/revision/main"
+    hub.faults["revision"] = [Fault(status, {"Location": target})]
+    pull("acme/model", env={"HF_TOKEN": "hf_secret"})
+    sent = [seen.authorization for seen in hub.requests if seen.subject == "revision"]
+    assert sent == ["Bearer hf_secret", None]
+
+
+@pytest.mark.parametrize(
+    ("saved", "sent"),
+    [
+        (b"\xef\xbb\xbfhf_secret\r\n", "Bearer hf_secret"),
+        (b"  hf_secret \n\n", "Bearer hf_secret"),
+        (b"", None),
+        ("hf_secret\r\n".encode("utf-16"), ValueError),
+        ("hf_secret".encode("utf-16-le"), ValueError),
+        (b"hf_secret # mine\n", ValueError),
+    ],
+    ids=["notepad", "blanks", "empty", "powershell", "no mark", "comment"],
+)
+def test_token_files_as_people_save_them(hub, pull, fails, files, tmp_path, saved, sent):
+    (tmp_path / "my token").write_bytes(saved)
+    env = {"HF_TOKEN_PATH": "~/my token", "HOME": str(tmp_path), "HF_TOKEN": "\r"}
+    if sent is ValueError:
+        assert "my token: not an access token" in fails("pull", "acme/model", env=env)
+        assert hub.requests == []
+    else:
+        pull("acme/model", env=env)
+        assert hub.requests[0].authorization == sent
+
+
+def test_the_hubs_own_reason_is_given(hub, fails, files):
+    reason = "Invalid credentials in Authorization header"
+    hub.faults["revision"] = [Fault(401, {"X-Error-Message": reason + "\x1b[2J"})]
+    error = fails("pull", "acme/model", env={"HF_TOKEN": "hf_expired"})
+    assert reason in error and "gated" not in error and "\x1b" not in error
+    hub.faults["revision"] = [Fault(401, {"X-Error-Message": "Invalid username or password."})]
+    assert "its name is wrong" in fails("pull", "acme/model")
+
+
+def test_a_proxys_refusal_is_named_and_final(hub, fails):
+    env = {"HF_ENDPOINT": hub.storage_url.replace("http:", "https:"), "HF_TOKEN": "hf_secret"}
+    error = fails("pull", "a/b", env=env | {"https_proxy": hub.url, "no_proxy": "", "NO_PROXY": ""})
+    assert "407" in error and "https_proxy" in error
+    assert [(seen.subject, seen.authorization) for seen in hub.requests] == [("proxy", None)]
+
+
 def test_masked_hashes_mean_a_gated_model(hub, fails, files):
     hub.edit_entry = lambda entry: entry | {"lfs": {"oid": "*" * 64, "size": 1}}
     assert "gated" in fails("pull", "acme/model")
@@ -260,6 +426,11 @@ def test_bad_redirects(hub, fails, files, tmp_path):
         (lambda outside: {"path": "a/../../m.gguf"}, "unsafe file name"),
         (lambda outside: {"path": f"{outside}/m.gguf"}, "unsafe file name"),
         (lambda outside: {"lfs": {"oid": "../../../../" + "a" * 52, "size": 1}}, "no valid hash"),
+        (lambda outside: {"path": "a//m.gguf"}, "unsafe file name"),
+        (lambda outside: {"path": "./m.gguf"}, "unsafe file name"),
+        (lambda outside: {"path": "..\0/m.gguf"}, "unsafe file name"),
+        (lambda outside: {"path": "a/" * 600 + "m.gguf"}, "unsafe file name"),
+        (lambda outside: {"lfs": None, "oid": "../" * 13 + "a"}, "no valid hash"),
         (lambda outside: {"lfs": {"size": 1}}, "no valid hash"),
         (lambda outside: {"lfs": {"oid": "a" * 64, "size": -1}}, "no valid size"),
     ],
@@ -269,6 +440,18 @@ def test_bad_listing_writes_nothing(hub, fails, tmp_path, change, cause):
     hub.edit_entry = lambda entry: entry | change(tmp_path)
     assert cause in fails("pull", "acme/model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_listing_cannot_write_through_its_own_links(hub, fails, cache, tmp_path):
+    """The first name becomes a symlink, and the second would lie below it."""
+    parts = {"m.gguf": b"same", "m.gguf/a/b/c/x": b"same"}
+    hub.publish("acme/model", parts)
+    hub.edit_entry = lambda entry: entry | {"lfs": {"oid": blob_name("m.gguf", b"same"), "size": 4}}
+    blobs = cache / "models--acme--model" / "blobs"
+    blobs.mkdir(parents=True)
+    (blobs / blob_name("m.gguf", b"same")).write_bytes(b"same")
+    assert "cannot write" in fails("pull", "acme/model")
+    assert not list(tmp_path.rglob("x")) and len(list(blobs.iterdir())) == 1
 
 
 @pytest.mark.parametrize(
