@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
+#include "base/system.h"
 #include "hub/download.h"
 #include "hub/preview.h"
 #include "hub/record.h"
@@ -68,14 +66,6 @@ static weir_status find_on_hub(const hub_name *name, hub_request request, hub_mo
                        settings.cache.text, (int)strcspn(lack.message, ";"), lack.message);
 }
 
-/* The heap that TLS and JSON used would otherwise stay resident, under the model's ceiling. */
-static void return_freed_memory(void)
-{
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
-}
-
 static bool may_be_a_mistyped_path(const hub_name *name)
 {
     char owner[NAME_MAX_REPOSITORY];
@@ -108,7 +98,8 @@ static weir_status find_model(const char *model, const char *revision, hub_reque
                       may_be_a_mistyped_path(&name)
                           ? " is no file or folder here, so it was taken for a name on the hub"
                           : "");
-    return_freed_memory();
+    /* The heap that TLS and JSON used would otherwise stay resident, under the model's ceiling. */
+    system_trim_heap();
     return status;
 }
 

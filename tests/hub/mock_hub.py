@@ -179,18 +179,22 @@ class MockHub:
         self.longest_range = 1 << 40
         self.link = '<{}>; rel="next"'
         self.edit_entry = lambda entry: entry
+        self.servers = []
         self.front, self.url = self.start_server()
         self.storage, self.storage_url = self.start_server()
         self.next_page_url = self.url
 
-    def start_server(self):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    def start_server(self, host="127.0.0.1", port=0, tls=None):
+        server = ThreadingHTTPServer((host, port), Handler)
         server.hub = self
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        self.servers.append(server)
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
-        return server, f"http://127.0.0.1:{server.server_port}"
+        return server, f"{'https' if tls else 'http'}://{host}:{server.server_port}"
 
     def close(self):
-        for server in (self.front, self.storage):
+        for server in self.servers:
             server.shutdown()
             server.server_close()
 

@@ -5,7 +5,9 @@ import json
 import os
 import pty
 import resource
+import shutil
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -339,11 +341,11 @@ def test_tokens(hub, pull, fails, files, tmp_path):
     assert "not an access token" in fails("pull", "acme/model", env={"HF_TOKEN": "a\r\nB: c"})
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.2"])
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 def test_token_follows_no_redirect_to_another_origin(hub, pull, files, host, status):
     """One differs from the hub only in its port, and the other only in its host."""
-    elsewhere = hub.storage_url if host == "127.0.0.1" else hub.url.replace("127.0.0.1", host)
+    _, elsewhere = hub.start_server(host, 0 if host == "127.0.0.1" else hub.front.server_port)
     target = f"{elsewhere}/api/models/acme/model/revision/main"
     hub.faults["revision"] = [Fault(status, {"Location": target})]
     pull("acme/model", env={"HF_TOKEN": "hf_secret"})
@@ -388,6 +390,27 @@ def test_a_proxys_refusal_is_named_and_final(hub, fails):
     error = fails("pull", "a/b", env=env | {"https_proxy": hub.url, "no_proxy": "", "NO_PROXY": ""})
     assert "407" in error and "https_proxy" in error
     assert [(seen.subject, seen.authorization) for seen in hub.requests] == [("proxy", None)]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_a_secure_hub(hub, pull, fails, files):
+    subprocess.run(
+        "mkdir trusted && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
+        "-subj /CN=hub -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out trusted/hub.pem "
+        "&& openssl rehash trusted",
+        shell=True,
+        check=True,
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("trusted/hub.pem", "key.pem")
+    env = {"HF_ENDPOINT": hub.start_server(tls=tls)[1]}
+    assert "set SSL_CERT_FILE" in fails("pull", "acme/model", env=env) and hub.requests == []
+    trusting = env | {"SSL_CERT_FILE": "trusted/hub.pem"}
+    assert "not https" in fails("pull", "acme/model", env=trusting)  # its storage is not secure
+    assert hub.fetched() == ["config.json"]
+    hub.storage, hub.storage_url = hub.start_server(tls=tls)
+    snapshot = pull("acme/model", env=env | {"SSL_CERT_DIR": "trusted"})
+    assert (snapshot / WEIGHTS).read_bytes() == files[WEIGHTS]
 
 
 def test_masked_hashes_mean_a_gated_model(hub, fails, files):
