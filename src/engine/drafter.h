@@ -39,4 +39,8 @@ struct drafter {
     const drafter_ops *ops;
 };
 
-extern const drafter_ops drafter_lookup, drafter_mtp;
+extern const drafter_ops drafter_mtp;
+
+/* drafter_lookup.c. Returns NULL if there is no memory. Release it with mem_free. */
+drafter *lookup_open(mem_budget *budget, size_t context);
+size_t lookup_bytes(size_t context);

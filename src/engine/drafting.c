@@ -26,19 +26,29 @@ weir_status drafting_check_options(const weir_options *options, weir_error *why)
     return WEIR_OK;
 }
 
-void drafting_init(weir_model *model, const weir_options *options, drafter *stand_in)
+weir_status drafting_init(weir_model *model, const weir_options *options, drafter *stand_in,
+                          weir_error *why)
 {
     model_drafting *d = &model->drafting;
-    *d = (model_drafting){.own = {{&drafter_lookup}, {&drafter_mtp}},
+    *d = (model_drafting){.mtp = {&drafter_mtp},
                           .tau = options->draft_tau < 0 ? USUAL_TAU : options->draft_tau,
                           .adapts = engine_drafts_by(options, "auto") && !stand_in,
                           .mtp_hit_rate = 0.7,
                           .mtp_credit = FIRST_CREDIT};
     costs_init(&d->costs, model->decoder);
-    if (model->decoder->draft_rows && !engine_drafts_by(options, "mtp"))
-        d->drafters[DRAFTER_LOOKUP] = stand_in ? stand_in : &d->own[DRAFTER_LOOKUP];
     if (model->decoder->spec.uses_mtp && !stand_in)
-        d->drafters[DRAFTER_MTP] = &d->own[DRAFTER_MTP];
+        d->drafters[DRAFTER_MTP] = &d->mtp;
+    if (!model->decoder->draft_rows || engine_drafts_by(options, "mtp"))
+        return WEIR_OK;
+    if (!stand_in && !(d->lookup = lookup_open(&model->budget, model->decoder->plan.context)))
+        return status_no_memory(why, "looking up drafts");
+    d->drafters[DRAFTER_LOOKUP] = stand_in ? stand_in : d->lookup;
+    return WEIR_OK;
+}
+
+void drafting_free(model_drafting *drafting)
+{
+    mem_free(drafting->lookup);
 }
 
 /* A drafter whose numbers overflow, or that finds no memory, only has nothing to say. */
@@ -78,6 +88,7 @@ static weir_status guess_chain(weir_sequence *sequence, sampler_request request,
             break;
         d->depths[source]++;
         sequence->tokens[request.n_tokens++] = guess->at[0].token;
+        request.n_guessed++;
         const double chance = chance_of(d, source, depth, 0);
         reached *= chance;
         const double per_row = (d->costs.of_rows[depth + 2] - 1) / (double)(depth + 1);

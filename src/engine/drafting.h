@@ -13,7 +13,7 @@ typedef struct {
 } token_draft;
 
 typedef struct {
-    drafter own[DRAFTER_COUNT];
+    drafter *lookup, mtp;
     drafter *drafters[DRAFTER_COUNT]; /* NULL for one that is not in use */
     float tau;
     bool adapts; /* drafts only what is expected to pay, which the rest is for */
@@ -31,7 +31,9 @@ typedef struct {
 weir_status drafting_check_options(const weir_options *options, weir_error *why);
 
 /* Once the model has loaded. A `stand_in` replaces the drafters, and is always believed. */
-void drafting_init(weir_model *model, const weir_options *options, drafter *stand_in);
+weir_status drafting_init(weir_model *model, const weir_options *options, drafter *stand_in,
+                          weir_error *why);
+void drafting_free(model_drafting *drafting);
 
 weir_status drafting_follow(const draft_commit *commit, weir_error *why);
 

@@ -115,6 +115,7 @@ weir_status generator_open(generator *g, weir_model *model, const int32_t *promp
 {
     *g = (generator){.model = model,
                      .settings = WEIR_GENERATION_INIT,
+                     .text_id = ++model->n_texts,
                      .n_prompt = n_prompt,
                      .n_tokens = n_prompt,
                      .reply = WEIR_REPLY_INIT,
@@ -165,7 +166,8 @@ void generator_resume(generator *g, weir_sequence *sequence, const int32_t *toke
 
 static sampler_request request_of(const generator *g)
 {
-    return (sampler_request){&g->settings, g->sequence->tokens, g->n_prompt, g->n_tokens, NULL};
+    return (sampler_request){&g->settings, g->sequence->tokens, g->n_prompt, g->n_tokens,
+                             .text_id = g->text_id};
 }
 
 static bool allows(const generator *g, int32_t token)

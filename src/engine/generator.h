@@ -10,6 +10,7 @@ enum { GENERATOR_MAX_ENDS = 64 };
 /* It must not move once it is open. */
 typedef struct {
     weir_model *model;
+    uint64_t text_id;        /* see sampler_request */
     weir_sequence *sequence; /* NULL while a batch has it waiting */
     weir_generation settings;
     size_t n_prompt, n_tokens; /* in sequence->tokens */

@@ -177,7 +177,7 @@ weir_status engine_load(weir_model *model, const weir_options *options, const en
     STATUS_TRY(pass_open(&model->pass, model->decoder, model->decoder->plan.chunk, why));
     if (model->decoder->draft_rows)
         STATUS_TRY(pass_allow_drafts(model->pass, why));
-    drafting_init(model, &settings, seams->drafter);
+    STATUS_TRY(drafting_init(model, &settings, seams->drafter, why));
     STATUS_TRY(prefixes_open(model, &settings, why));
     return sampler_init(&model->sampler, &model->budget, model->decoder->spec.vocabulary,
                         model->text ? model->text->vocabulary : NULL,
@@ -245,6 +245,7 @@ void weir_model_close(weir_model *model)
         experts_stop(model->decoder->experts);
     engine_pass_on_warnings(model);
     sampler_free(&model->sampler);
+    drafting_free(&model->drafting);
     prefixes_close(model);
     pass_close(model->pass);
     decoder_close(model->decoder);

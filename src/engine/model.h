@@ -41,7 +41,7 @@ struct weir_model {
     token_sampler sampler;
     model_drafting drafting;
     model_prefixes prefixes;
-    uint64_t passes;
+    uint64_t passes, n_texts;
 };
 
 struct weir_sequence {

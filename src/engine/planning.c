@@ -24,7 +24,8 @@ static size_t working_bytes(const void *context, size_t tokens, size_t chunk)
 {
     const weir_model *model = context;
     return decoder_working_bytes(model->decoder, SIDE_HOST, tokens, chunk) +
-           sampler_bytes(model->decoder->spec.vocabulary) + engine_text_bytes(tokens);
+           sampler_bytes(model->decoder->spec.vocabulary) + engine_text_bytes(tokens) +
+           (model->decoder->draft_rows ? lookup_bytes(tokens) : 0);
 }
 
 /* What the process holds by now is measured, not estimated. The budget gets the rest. */

@@ -114,7 +114,10 @@ static bool exceeds_share(const weir_model *model, size_t n_exempt)
 
 size_t prefixes_count_common(const int32_t *a, const int32_t *b, size_t most)
 {
+    enum { STRIDE = 256 }; /* each turn compares the whole conversation with every snapshot */
     size_t count = 0;
+    while (count + STRIDE <= most && memcmp(a + count, b + count, STRIDE * sizeof *a) == 0)
+        count += STRIDE;
     while (count < most && a[count] == b[count])
         count++;
     return count;

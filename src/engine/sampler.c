@@ -16,7 +16,7 @@ size_t sampler_bytes(size_t vocabulary)
     const size_t n_blocks = size_divide_up(vocabulary, BLOCK);
     return mem_cost(vocabulary * sizeof(float)) + mem_cost(vocabulary * sizeof(sampler_candidate)) +
            mem_cost(vocabulary * sizeof(bool)) + 2 * mem_cost(n_blocks * sizeof(float)) +
-           mem_cost(n_blocks * sizeof(double));
+           mem_cost(n_blocks * sizeof(double)) + penalties_bytes(vocabulary);
 }
 
 static weir_status find_padding(token_sampler *sampler, mem_budget *budget,
@@ -56,13 +56,14 @@ weir_status sampler_init(token_sampler *sampler, mem_budget *budget, size_t voca
     sampler->peak_weights = mem_alloc(budget, sampler->n_blocks, sizeof *sampler->peak_weights);
     sampler->block_weights = mem_alloc(budget, sampler->n_blocks, sizeof *sampler->block_weights);
     if (!sampler->logits || !sampler->candidates || !sampler->peaks || !sampler->peak_weights ||
-        !sampler->block_weights)
+        !sampler->block_weights || !penalties_init(&sampler->tally, budget, vocabulary))
         return status_no_memory(why, "sampling");
     return WEIR_OK;
 }
 
 void sampler_free(token_sampler *sampler)
 {
+    penalties_free(&sampler->tally);
     mem_free(sampler->is_gap);
     mem_free(sampler->logits);
     mem_free(sampler->candidates);
@@ -82,28 +83,6 @@ int32_t sampler_argmax(const float *logits, size_t n)
         if (__builtin_expect(logits[i] > highest, 0))
             highest = logits[best = i];
     return not_finite ? -1 : (int32_t)best;
-}
-
-/* The first loop reads the original logits, so a token that recurs is penalised only once. */
-static const float *penalise(token_sampler *sampler, const sampler_request *request,
-                             const float *logits)
-{
-    const weir_generation *settings = request->settings;
-    const float repetition = settings->repetition_penalty;
-    if (repetition == 1 && settings->presence_penalty == 0 && settings->frequency_penalty == 0 &&
-        settings->n_biases == 0)
-        return logits;
-    float *out = memcpy(sampler->logits, logits, sampler->vocabulary * sizeof *logits);
-    for (size_t i = 0; i < request->n_tokens; i++) {
-        const float logit = logits[request->tokens[i]];
-        out[request->tokens[i]] = (logit > 0 ? logit / repetition : logit * repetition) -
-                                  (i >= request->n_prompt ? settings->presence_penalty : 0);
-    }
-    for (size_t i = request->n_prompt; i < request->n_tokens; i++)
-        out[request->tokens[i]] -= settings->frequency_penalty;
-    for (size_t i = 0; i < settings->n_biases; i++)
-        out[settings->biases[i].token] += settings->biases[i].value;
-    return out;
 }
 
 /* The lowest finite logit gives a weight of 0. `logits` may be the sampler's own. */
@@ -406,7 +385,8 @@ static int32_t draw_token(token_sampler *sampler, const sampler_request *request
 int32_t sampler_pick(token_sampler *sampler, const sampler_request *request, const float *logits)
 {
     const float_mode mode = float_mode_enter();
-    logits = close_gaps(sampler, penalise(sampler, request, logits));
+    logits =
+        close_gaps(sampler, penalties_apply(&sampler->tally, request, logits, sampler->logits));
     logits = mask(sampler, request->allowed, logits);
     int32_t token = survey(sampler, logits);
     if (token >= 0 && request->settings->temperature > 0)

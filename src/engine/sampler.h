@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/cpu/cpu.h"
+#include "engine/penalties.h"
 #include "text/tokenizer.h"
 
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     bool *is_gap;                  /* [n_drawable]: so do these; NULL if there are none */
     float *logits;                 /* [vocabulary], after the penalties */
     sampler_candidate *candidates; /* [vocabulary] */
+    token_tally tally;
     /* The drawable ids in blocks, most of which a step can pass over. */
     size_t n_blocks;
     float *peaks;          /* [n_blocks]: the highest logit */
@@ -31,13 +33,6 @@ size_t sampler_bytes(size_t vocabulary);
 weir_status sampler_init(token_sampler *sampler, mem_budget *budget, size_t vocabulary,
                          const text_tokenizer *tokenizer, const cpu_options *cpu, weir_error *why);
 void sampler_free(token_sampler *sampler);
-
-typedef struct {
-    const weir_generation *settings; /* with no negative "take the model's" value left */
-    const int32_t *tokens;           /* the prompt, then the reply so far */
-    size_t n_prompt, n_tokens;
-    const bool *allowed; /* [vocabulary], or NULL for all */
-} sampler_request;
 
 /* Returns -1 if a logit is not finite. */
 int32_t sampler_pick(token_sampler *sampler, const sampler_request *request, const float *logits);

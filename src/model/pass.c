@@ -49,9 +49,14 @@ static weir_status check_rows(model_pass *pass, weir_error *why)
             return status_fail(why, WEIR_UNSUPPORTED, "row %zu must commit, in a recurrent model",
                                i);
     }
-    /* Last rows first, so that each sequence grows in one step. */
-    for (const model_row *row = pass->batch + pass->n_rows; row-- > pass->batch;)
+    /* Last rows first, so that each sequence grows in one step, which covers the rows before. */
+    const model_row *reserved = NULL;
+    for (const model_row *row = pass->batch + pass->n_rows; row-- > pass->batch;) {
+        if (reserved && row->sequence == reserved->sequence && row->position <= reserved->position)
+            continue;
         STATUS_TRY(state_reserve(row->sequence, (size_t)row->position + 1, why));
+        reserved = row;
+    }
     return WEIR_OK;
 }
 

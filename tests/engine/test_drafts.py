@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from model_files import SMOL
+from model_files import MODELS, SMOL
 
 TRAINED = Path(__file__).parent.parent / "fixtures" / "trained"
 PROMPTS = json.loads((TRAINED / "prompts.json").read_text())
@@ -62,3 +62,15 @@ def test_lookup_follows_a_text_that_is_repeated(weir_json):
     drafted = weir_json("run", *options, "--draft", "lookup")
     assert drafted["ids"] == weir_json("run", *options, "--draft", "off")["ids"]
     assert tokens_per_pass([drafted]) > 2.5
+
+
+def test_a_greedy_reply_owes_nothing_to_earlier_runs_or_drafts(weir_json, tmp_path):
+    """The first three runs stream their experts, and each starts from the last one's history."""
+    command = ["run", MODELS / "qwen35-moe-mtp", "one two one two one", "--temperature", 0]
+    command += ["-n", 24, "--ignore-eos", "--expert-cache", "90K"]
+    expected = weir_json(*command[:-2], "--no-cache", "--draft", "off")["ids"]
+    for _ in range(3):
+        assert weir_json(*command, "--cache-dir", tmp_path)["ids"] == expected
+        assert any((tmp_path / "experts").iterdir())
+    for drafter in ("off", "auto", "lookup", "mtp"):
+        assert weir_json(*command, "--no-cache", "--draft", drafter)["ids"] == expected

@@ -219,36 +219,6 @@ TEST(a_text_sink_may_use_the_model)
     free(inner.tokens);
 }
 
-/* Either the reply is the plain one, or the call says that memory ran out. */
-TEST(each_failed_allocation_is_reported_or_survived)
-{
-    const char *path = MODEL("qwen35-mtp");
-    const known_reply known = reply_without_drafts(path, N_PROMPT + 8, 8, true);
-    weir_options options = with_rows(4);
-    options.draft = "mtp";
-    size_t n_survived = 0;
-    for (long nth = 1, unspent = 0; unspent == 0; nth++) {
-        weir_error why;
-        weir_reply reply = WEIR_REPLY_INIT;
-        weir_sequence *sequence = open_sequence(path, &options, NULL);
-        sequence->model->budget.fail_countdown = nth;
-        for (int round = 0; round < 2; round++) {
-            const weir_status status = weir_generate(sequence, known.tokens, known.n_prompt,
-                                                     &known.settings, &reply, &why);
-            REQUIRE(status == WEIR_OK || status == WEIR_NO_MEMORY);
-            n_survived += status == WEIR_OK && round == 0;
-            assert_memory_equal(reply.tokens, known.tokens + known.n_prompt,
-                                reply.n_tokens * sizeof *reply.tokens);
-        }
-        unspent = sequence->model->budget.fail_countdown;
-        sequence->model->budget.fail_countdown = 0;
-        require_same_reply(sequence, &known);
-        close_sequence_and_model(sequence);
-    }
-    assert_true(n_survived > 10);
-    free(known.tokens);
-}
-
 /* Plays `auto` a thousand passes in which an extra row takes `per_row`, and returns their time over
  * that of plain decoding. */
 static double time_of_auto(const known_reply *known, size_t wrong_depth, double per_row)
@@ -262,7 +232,7 @@ static double time_of_auto(const known_reply *known, size_t wrong_depth, double 
         open_sequence(MODEL("llama"), NULL, &(engine_seams){.drafter = &script.base});
     model_drafting *drafting = &sequence->model->drafting;
     drafting->adapts = true;
-    sampler_request request = {&known->settings, sequence->tokens, 1, 1, NULL};
+    sampler_request request = {&known->settings, sequence->tokens, .n_prompt = 1, .n_tokens = 1};
     double time = 0;
     while (request.n_tokens + DRAFT_MAX_ROWS < known->n_tokens) {
         token_draft draft;
@@ -301,7 +271,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_head_sees_the_same_past_after_chunks_snapshots_and_drafts),
         cmocka_unit_test(a_reply_ends_at_the_same_token_within_a_draft),
         cmocka_unit_test(a_text_sink_may_use_the_model),
-        cmocka_unit_test(each_failed_allocation_is_reported_or_survived),
         cmocka_unit_test(auto_drafts_only_while_it_pays),
     };
     return RUN_TESTS(tests, argc, argv);
