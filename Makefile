@@ -52,6 +52,7 @@ test: .venv/installed
 	@WEIR_BUILD=$(BUILD) .venv/bin/python -m pytest --numprocesses $(JOBS) $(PYTEST_FLAGS)
 
 CLANG_BUILD ?= $(BUILD)-clang
+CLANG_TARGETS = weir weir-tensix test_team test_topology
 
 # One build stands for both another compiler and another system.
 test-clang: .venv/installed
@@ -60,7 +61,7 @@ test-clang: .venv/installed
 	@cmake --build $(BUILD) --parallel $(JOBS) --target weir
 	@cmake -S . -B $(CLANG_BUILD) --log-level=WARNING -DWEIR_TESTS=ON -DWEIR_CUDA=OFF \
 		-DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DWEIR_POSIX_ONLY=ON $(CMAKE_FLAGS)
-	@cmake --build $(CLANG_BUILD) --parallel $(JOBS)
+	@cmake --build $(CLANG_BUILD) --parallel $(JOBS) --target $(CLANG_TARGETS)
 	@WEIR_BUILD=$(BUILD) WEIR_CLANG_BUILD=$(CLANG_BUILD) .venv/bin/python -m pytest \
 		--numprocesses $(JOBS) tests/install/test_clang.py $(PYTEST_FLAGS)
 

@@ -105,9 +105,8 @@ static void print_zsh_option(const option_row *row, bool by_letter)
 
 static void print_zsh_command(const cli_command *command)
 {
-    printf("    %s)\n        _arguments -S '--help[list the options]'%s%s", command->name,
-           command->operands != OPERANDS_NONE ? " '1:MODEL:_weir_models'" : "",
-           command->operands == OPERANDS_MODEL_PROMPT ? " '2::PROMPT: '" : "");
+    printf("    %s)\n        _arguments -S '--help[list the options]'%s", command->name,
+           command->operands != OPERANDS_NONE ? " '1:MODEL:_weir_models'" : "");
     for (const option_row *row = NULL; (row = option_next(command->groups, row));) {
         print_zsh_option(row, false);
         if (row->letter)
