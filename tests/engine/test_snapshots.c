@@ -141,6 +141,20 @@ TEST(snapshots_give_way_to_a_context_that_fills_the_ceiling)
     free(known.tokens);
 }
 
+TEST(a_snapshot_that_has_no_room_is_not_taken)
+{
+    enum { N = 100 };
+    const known_reply known = reply_without_drafts(MODEL("qwen35"), N, 10, true);
+    weir_sequence *sequence = open_sequence(MODEL("qwen35"), NULL, NULL);
+    mem_budget *budget = &sequence->model->budget;
+    budget->limit = budget->used + engine_text_bytes(sequence->model->decoder->plan.context);
+    for (int turn = 0; turn < 2; turn++)
+        assert_int_equal(require_same_reply(sequence, &known).cached_tokens, 0);
+    assert_int_equal(sequence->model->prefixes.n_kept, 0);
+    close_sequence_and_model(sequence);
+    free(known.tokens);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -148,6 +162,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_snapshot_restores_at_its_own_length_and_nowhere_else),
         cmocka_unit_test(a_prompt_starts_from_the_longest_usable_prefix_of_any_earlier_one),
         cmocka_unit_test(snapshots_give_way_to_a_context_that_fills_the_ceiling),
+        cmocka_unit_test(a_snapshot_that_has_no_room_is_not_taken),
     };
     return RUN_TESTS(tests, argc, argv);
 }

@@ -219,15 +219,16 @@ TEST(a_text_sink_may_use_the_model)
     free(inner.tokens);
 }
 
-/* Plays `auto` a thousand passes in which an extra row takes `per_row`, and returns their time over
- * that of plain decoding. */
-static double time_of_auto(const known_reply *known, size_t wrong_depth, double per_row)
+/* Plays `auto` a thousand passes in which an extra row takes `per_row` and each guess is right so
+ * often, and returns their time over that of plain decoding. */
+static double time_of_auto(const known_reply *known, size_t most_right, unsigned percent,
+                           double per_row)
 {
     weir_error why;
     scripted_drafter script = scripted_drafter_new();
     script.truth = known->tokens;
     script.chain_length = DRAFT_MAX_ROWS;
-    script.wrong_depth = wrong_depth;
+    uint64_t seed = 1;
     weir_sequence *sequence =
         open_sequence(MODEL("llama"), NULL, &(engine_seams){.drafter = &script.base});
     model_drafting *drafting = &sequence->model->drafting;
@@ -236,6 +237,9 @@ static double time_of_auto(const known_reply *known, size_t wrong_depth, double 
     double time = 0;
     while (request.n_tokens + DRAFT_MAX_ROWS < known->n_tokens) {
         token_draft draft;
+        for (script.wrong_depth = 0;
+             script.wrong_depth < most_right && random_bits(&seed) % 100 < percent;)
+            script.wrong_depth++;
         memcpy(sequence->tokens, known->tokens, request.n_tokens * sizeof *known->tokens);
         REQUIRE_OK(drafting_propose(sequence, &request, DRAFT_MAX_ROWS, &draft, &why), why);
         size_t n_given = 1;
@@ -255,10 +259,13 @@ TEST(auto_drafts_only_while_it_pays)
 {
     enum { N = 1000 };
     const known_reply known = {WEIR_GENERATION_INIT, 1, N, .tokens = random_tokens(N, 3)};
-    assert_true(time_of_auto(&known, DRAFT_MAX_ROWS, 0.15) < 0.4);
-    assert_true(time_of_auto(&known, 0, 0.15) < 1.02);
-    assert_true(time_of_auto(&known, 0, 0.9) < 1.03);
-    assert_true(time_of_auto(&known, 1, 1.2) < 1.03);
+    assert_true(time_of_auto(&known, DRAFT_MAX_ROWS, 100, 0.15) < 0.4);
+    assert_true(time_of_auto(&known, 0, 0, 0.15) < 1.02);
+    assert_true(time_of_auto(&known, 0, 0, 0.9) < 1.03);
+    assert_true(time_of_auto(&known, 1, 100, 1.2) < 1.03);
+    /* The same guesses pay in memory, but not where each row reads experts of its own. */
+    assert_true(time_of_auto(&known, DRAFT_MAX_ROWS, 45, 0.15) < 0.9);
+    assert_true(time_of_auto(&known, DRAFT_MAX_ROWS, 45, 0.75) < 1.03);
     free(known.tokens);
 }
 
