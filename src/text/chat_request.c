@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "text/tokenizer/unicode.h"
+
 bool chat_share_member(json_object *object, const char *key, json_object *value)
 {
     if (json_object_object_add(object, key, value) != 0)
@@ -170,7 +172,7 @@ weir_status chat_request_parse(chat_request *out, mem_budget *budget, const char
                                weir_error *why)
 {
     *out = (chat_request){.budget = budget};
-    const size_t length = strlen(text), valid = jinja_valid_utf8(text, length);
+    const size_t length = strlen(text), valid = unicode_valid_prefix(text, length);
     if (valid < length)
         return status_fail(why, WEIR_BAD_ARGUMENT, "the request is not UTF-8 at byte %zu", valid);
     const weir_status status = json_parse(text, length, "the request", &out->body, why);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "text/chat_builtin.h"
+#include "text/tokenizer/unicode.h"
 
 static const struct {
     const char *name, *gguf_key;
@@ -51,6 +52,10 @@ static void compile_file(chat_template *out, mem_budget *budget, const checkpoin
     out->status = file_read_text(path.text, JINJA_MAX_SOURCE, &text, &out->problem);
     if (out->status == WEIR_OK)
         out->status = file_refuse_pointer(path.text, text.bytes, text.length, &out->problem);
+    if (out->status == WEIR_OK && text.length == 0)
+        out->status =
+            status_fail(&out->problem, WEIR_BAD_FILE,
+                        "%s: empty; download it again, or give another with --template", path.text);
     if (out->status == WEIR_OK)
         compile_text(out, budget, text.bytes, text.length, path.text);
     strbuf_free(&text);
@@ -98,7 +103,7 @@ static void read_folder_templates(chat_source *out, mem_budget *budget, const ch
 static weir_status add_token(chat_source *out, const char *name, const char *text, size_t length,
                              weir_error *why)
 {
-    if (jinja_valid_utf8(text, length) < length)
+    if (unicode_valid_prefix(text, length) < length)
         return WEIR_OK;
     json_object *token = json_object_new_string_len(text, (int)length);
     if (token && json_object_object_add(out->special_tokens, name, token) == 0)

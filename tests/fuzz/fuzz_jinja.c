@@ -5,6 +5,7 @@
 #include "fuzz/sections.h"
 #include "text/jinja/jinja.h"
 #include "text/reply/syntax.h"
+#include "text/tokenizer/unicode.h"
 
 enum { TEMPLATE, REQUEST };
 enum { FEW_STEPS = 20000 }; /* a template that needs more is slow to fuzz, and shows nothing new */
@@ -32,7 +33,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 static bool is_text(const strbuf *text)
 {
-    return jinja_valid_utf8(text->bytes, text->length) == text->length &&
+    return unicode_valid_prefix(text->bytes, text->length) == text->length &&
            !text->bytes[text->length];
 }
 
@@ -64,7 +65,7 @@ static bool is_quick(fuzz_section source, const char *request)
         return false;
     }
     const size_t length = strlen(request);
-    if (jinja_valid_utf8(request, length) == length)
+    if (unicode_valid_prefix(request, length) == length)
         json_parse(request, length, "", &variables, NULL);
     const bool reads_clock = memmem(source.bytes, source.length, "strftime", strlen("strftime"));
     const bool quick = !json_object_is_type(variables, json_type_object) ||

@@ -6,13 +6,13 @@
 #include "base/size.h"
 #include "fuzz/harness.h"
 #include "fuzz/sections.h"
-#include "text/jinja/jinja.h"
 #include "text/reply/reply.h"
+#include "text/tokenizer/unicode.h"
 
 enum { REPLY, TOOLS, SCHEMA, STOP };
 /* The settings. A `calls` of 3 means no tools. */
 enum { CALLS_MASK = 3, SINGLE_CALL = 4, IN_REASONING = 8, CONTROL_TOKENS = 64 };
-enum { MAX_REPLY = 512, MAX_PIECE = 5, MAX_TOKENS = 4096, PART_MARK = 0xFF };
+enum { MAX_REPLY = 512, MAX_REFUSALS = 1024, MAX_PIECE = 5, MAX_TOKENS = 4096, PART_MARK = 0xFF };
 
 /* A call as each kind of template writes it. Printed by itself, it teaches that syntax. */
 static const char *const calls[] = {
@@ -128,7 +128,7 @@ typedef struct {
 static bool note_part(void *context, weir_part part, const char *text, size_t length)
 {
     reading *read = context;
-    REQUIRE(length && jinja_valid_utf8(text, length) == length);
+    REQUIRE(length && unicode_valid_prefix(text, length) == length);
     if (!read->parts.length || part != read->last)
         strbuf_printf(&read->parts, "%c%c", PART_MARK, '0' + part);
     strbuf_append(&read->parts, text, length);
@@ -140,18 +140,18 @@ static bool begin(reading *read, const uint8_t *choices, const fuzz_section *sec
 {
     const unsigned mode = choices[1] & CALLS_MASK;
     const char *tools = sections[TOOLS].length ? sections[TOOLS].bytes : usual_tools;
-    *read =
-        (reading){.settings = {
-                      .on_part = note_part,
-                      .context = read,
-                      .tools = mode == CALLS_MASK ? NULL : tools,
-                      .calls = (weir_calls)(mode % CALLS_MASK),
-                      .single_call = choices[1] & SINGLE_CALL,
-                      .schema = sections[SCHEMA].length ? sections[SCHEMA].bytes : NULL,
-                      .stops = &sections[STOP].bytes,
-                      .n_stops = jinja_valid_utf8(sections[STOP].bytes, sections[STOP].length) ==
-                                 sections[STOP].length,
-                  }};
+    *read = (reading){
+        .settings = {
+            .on_part = note_part,
+            .context = read,
+            .tools = mode == CALLS_MASK ? NULL : tools,
+            .calls = (weir_calls)(mode % CALLS_MASK),
+            .single_call = choices[1] & SINGLE_CALL,
+            .schema = sections[SCHEMA].length ? sections[SCHEMA].bytes : NULL,
+            .stops = &sections[STOP].bytes,
+            .n_stops = unicode_valid_prefix(sections[STOP].bytes, sections[STOP].length) ==
+                       sections[STOP].length,
+        }};
     const int32_t opener = tokenizer_find_added(tokenizer, "<think>");
     return reply_open(&read->reader, languages[choices[0] % COUNT_OF(calls)], &read->settings,
                       &opener, choices[1] & IN_REASONING ? 1 : 0, NULL) == WEIR_OK;
@@ -177,11 +177,12 @@ static void end(reading *read)
 /* Returns the length of the text that was taken. */
 static size_t read_bytes(reading *read, fuzz_section wanted, char *text)
 {
-    size_t length = 0;
-    for (; length < size_min(wanted.length, MAX_REPLY) && !reply_observe(read->reader).stop;
+    const size_t most = size_min(wanted.length, MAX_REPLY);
+    size_t length = 0, n_refusals = 0;
+    for (; length < most && n_refusals < MAX_REFUSALS && !reply_observe(read->reader).stop;
          length++) {
         uint8_t byte = (uint8_t)wanted.bytes[length];
-        for (unsigned n_tried = 0; !reply_allows(read->reader, byte); byte++) {
+        for (unsigned n_tried = 0; !reply_allows(read->reader, byte); byte++, n_refusals++) {
             if (++n_tried <= UINT8_MAX)
                 continue;
             REQUIRE(reply_may_end(read->reader) || reply_observe(read->reader).failed);

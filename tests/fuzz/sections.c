@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "fuzz/harness.h"
-#include "text/jinja/jinja.h"
+#include "text/tokenizer/unicode.h"
 
 char *fuzz_split(const uint8_t *data, size_t size, fuzz_section sections[FUZZ_MAX_SECTIONS])
 {
@@ -33,5 +33,5 @@ bool fuzz_is_json(const char *text, size_t length)
     json_object_put(value);
     json_tokener_free(tokener);
     return parses && is_used_up && !memchr(text, '\0', length) &&
-           jinja_valid_utf8(text, length) == length;
+           unicode_valid_prefix(text, length) == length;
 }

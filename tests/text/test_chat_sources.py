@@ -54,6 +54,11 @@ def test_a_broken_template_stops_only_chat(model, weir):
     assert model.render("given", PLAIN) == "given"
 
 
+def test_an_empty_template_file_is_named(model):
+    write(model, "chat_template.jinja", "")
+    assert "chat_template.jinja: empty" in model.refusal(None)
+
+
 def test_special_tokens(model):
     config = {"bos_token": {"content": "<s>"}, "eos_token": "</s>", "pad_token": None}
     write(model, "tokenizer_config.json", config)

@@ -102,6 +102,10 @@ def test_an_impossible_schema_is_refused_where_it_is_needed(matcher, schema):
         ({"allOf": [{"anyOf": [STRING, INTEGER] * 4}] * 30, "not": {}}, "limits on the work"),
         (b'{"const": "\xff"}', "not valid UTF-8"),
         (None, "is null"),
+        (
+            {"type": "object", "required": ["nmae"], "additionalProperties": False},
+            '# requires "nmae", but neither declares it',
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

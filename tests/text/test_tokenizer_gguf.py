@@ -1,7 +1,6 @@
 """A GGUF's vocabulary gives the ids of the tokenizer.json that it was converted from."""
 
 import gzip
-import time
 
 import pytest
 from text.tokenizer_kit import BLANKS, CONTRACTION, DIGITS, LEAD, LLAMA3, NFC, QWEN2, split
@@ -72,9 +71,9 @@ def test_named_pre_tokenizers(build, tmp_path, name):
 @pytest.mark.parametrize("name", ["deepseek-llm", "tekken", "kimi-k2"])
 def test_long_runs_take_no_quadratic_time(build, tmp_path, name):
     model = kit.write_gguf(tmp_path, kit.gguf_keys(kit.gpt2(), pre=name))
-    start = time.monotonic()
-    kit.tokenize(build, model, [unit * 2**18 + "1" for unit in ["Z", "z", " ", "\u0301"]])
-    assert time.monotonic() - start < 20
+    texts = [unit * 2**18 + "1" for unit in ["Z", "z", " ", "\u0301"]]
+    # A pattern that took quadratic time would reach the limit on work, and be refused.
+    assert kit.tokenize(build, model, texts, plain=True)[1] == [text.encode() for text in texts]
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,8 @@ def test_bad_steps(refusal, tmp_path, change, cause):
         (b"", "empty"),
         (json.dumps(tiny()).encode()[:50], "not valid JSON"),
         (b"[]", '"model"'),
+        (json.dumps(tiny()).encode()[:-1] + b",}", "a trailing comma"),
+        (b"// Edited\n" + json.dumps(tiny()).encode(), "at byte 0, a comment"),
         (b'{"a": "\xff"}', "UTF-8"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
     ],

@@ -158,6 +158,21 @@ static void measure_depths(compiler *c)
     }
 }
 
+/* A misspelt name under `required` is the usual way to write an impossible schema. */
+static void refuse_undeclared(compiler *c, const grammar_rule *rule)
+{
+    const grammar_objects *objects = &rule->shapes[0]->objects;
+    if (rule->shapes[0]->type != GRAMMAR_OBJECT ||
+        !json_object_is_type(objects->others->source, json_type_boolean))
+        return;
+    for (size_t i = 0; i < objects->names.n_choices; i++)
+        if (objects->properties[i].required && objects->properties[i].value == objects->others)
+            compile_fail(c, WEIR_BAD_ARGUMENT, rule->source, NULL,
+                         "requires \"%.*s\", but neither declares it nor allows other properties; "
+                         "add it to properties",
+                         (int)objects->names.choices[i].length, objects->names.choices[i].bytes);
+}
+
 /* Follows the members that make the rule impossible, to name the cause if there is just one. */
 _Noreturn static void refuse_impossible(compiler *c, const grammar_rule *rule)
 {
@@ -167,6 +182,7 @@ _Noreturn static void refuse_impossible(compiler *c, const grammar_rule *rule)
                          "has no value that nests at most %d deep; make a recursive member "
                          "optional",
                          GRAMMAR_MAX_DEPTH);
+        refuse_undeclared(c, rule);
         const grammar_rule *member = hardest_member(rule->shapes[0]);
         if (!member->source)
             break;

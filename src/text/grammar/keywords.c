@@ -8,7 +8,7 @@
 #include "base/size.h"
 #include "base/strbuf.h"
 #include "text/grammar/compiler.h"
-#include "text/jinja/jinja.h"
+#include "text/tokenizer/unicode.h"
 
 #define MAX_BYTES (32 * MIB)
 
@@ -50,7 +50,7 @@ void compile_fail(compiler *c, weir_status status, json_object *schema, const ch
     if (schema)
         find_path(&path, c->root, schema);
     const char *where = path.failed ? "#" : path.bytes;
-    const int length = (int)jinja_valid_utf8(where, size_min(strlen(where), 400));
+    const int length = (int)unicode_valid_prefix(where, size_min(strlen(where), 400));
     if (keyword)
         status_write(c->why, "schema: \"%s\" at %.*s %s", keyword, length, where, cause);
     else
@@ -125,7 +125,7 @@ grammar_text compile_text(compiler *c, json_object *schema, const char *keyword,
                           size_t length)
 {
     compile_spend(c, 1 + length / 8);
-    if (jinja_valid_utf8(bytes, length) < length)
+    if (unicode_valid_prefix(bytes, length) < length)
         compile_fail(c, WEIR_BAD_ARGUMENT, schema, keyword, "has text that is not valid UTF-8");
     return (grammar_text){bytes, length};
 }

@@ -3,6 +3,7 @@
 
 #include "text/jinja/builtins.h"
 #include "text/jinja/print.h"
+#include "text/tokenizer/unicode.h"
 
 static jinja_value global_range(const jinja_call *call)
 {
@@ -73,7 +74,8 @@ static jinja_value global_strftime_now(const jinja_call *call)
     localtime_r(&now, &local);
     char *date = jinja_alloc(run, MAX_DATE, 1);
     const size_t length = strftime(date, MAX_DATE, pattern, &local);
-    return jinja_string(run, (jinja_text){.bytes = date, .length = jinja_valid_utf8(date, length)});
+    return jinja_string(run,
+                        (jinja_text){.bytes = date, .length = unicode_valid_prefix(date, length)});
 }
 
 /* A cycler, and a joiner too, is a list with a position. */

@@ -1,6 +1,7 @@
 #include "text/jinja/jinja.h"
 
 #include "text/jinja/interpreter.h"
+#include "text/tokenizer/unicode.h"
 
 struct jinja_template {
     jinja_run run; /* finished, and kept because it owns the tree */
@@ -18,7 +19,7 @@ static void compile(jinja_run *run, void *context)
     compile_job *job = context;
     if (job->length > JINJA_MAX_SOURCE)
         jinja_refuse(run, "longer than the limit of %s", size_format(JINJA_MAX_SOURCE).text);
-    const size_t valid = jinja_valid_utf8(job->source, job->length);
+    const size_t valid = unicode_valid_prefix(job->source, job->length);
     if (valid < job->length)
         jinja_raise(run, "not UTF-8 at byte %zu", valid);
     job->body = jinja_parse(run, job->source, job->length);

@@ -43,6 +43,3 @@ typedef struct {
 weir_status jinja_render(const jinja_template *template, mem_budget *budget, json_object *variables,
                          jinja_steps *steps, jinja_output *out, weir_error *why);
 void jinja_output_free(jinja_output *output);
-
-/* How many bytes at the start of `text` are UTF-8. */
-size_t jinja_valid_utf8(const char *text, size_t length);

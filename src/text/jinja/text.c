@@ -15,20 +15,6 @@ static bool is_continuation(char byte)
     return (byte & 0xC0) == 0x80;
 }
 
-size_t jinja_valid_utf8(const char *text, size_t length)
-{
-    size_t at = 0;
-    while (at < length) {
-        int32_t character;
-        const utf8proc_ssize_t width = utf8proc_iterate(
-            (const uint8_t *)text + at, (utf8proc_ssize_t)(length - at), &character);
-        if (width < 0)
-            break;
-        at += (size_t)width;
-    }
-    return at;
-}
-
 bool jinja_text_among(jinja_text word, const char *words)
 {
     while (*words) {

@@ -35,7 +35,8 @@ static void locate_in_model(folder_reader *reader, json_scanner *scanner)
     }
 }
 
-static void locate_large_values(folder_reader *reader)
+/* Returns where the text stops being JSON as the standard has it, or NULL. */
+static const char *locate_large_values(folder_reader *reader)
 {
     json_scanner scanner = {reader->file.bytes, reader->file.bytes + reader->file.length, false};
     for (size_t i = 0; json_scan_item(&scanner, '{', i); i++) {
@@ -48,6 +49,7 @@ static void locate_large_values(folder_reader *reader)
     /* json-c then gets the whole file, and says what is wrong with it. */
     if (scanner.failed)
         reader->vocab = reader->merges = (json_scanner){0};
+    return scanner.failed ? scanner.at : NULL;
 }
 
 /* Parses the file with null in place of each large value. */
@@ -80,8 +82,14 @@ static weir_status parse_file(folder_reader *reader, const char *path)
     const size_t n_valid = unicode_valid_prefix(reader->file.bytes, reader->file.length);
     if (n_valid < reader->file.length)
         return vocabulary_damaged(reader->why, "%s: not valid UTF-8 at byte %zu", path, n_valid);
-    locate_large_values(reader);
-    return parse_small_values(reader, path);
+    const char *fault = locate_large_values(reader);
+    STATUS_TRY(parse_small_values(reader, path));
+    if (fault && json_object_is_type(reader->root, json_type_object))
+        return vocabulary_damaged(reader->why,
+                                  "%s: at byte %td, a comment, a trailing comma or something else "
+                                  "that is not standard JSON",
+                                  path, fault - reader->file.bytes);
+    return WEIR_OK;
 }
 
 /* ---- The model ---- */
