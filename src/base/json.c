@@ -5,20 +5,29 @@
 #include "base/file.h"
 #include "base/size.h"
 
-/* Counts the brackets that open an object or an array. */
-static size_t count_brackets(const char *text, size_t length)
+size_t json_tree_bytes(const char *text, size_t length)
 {
-    size_t brackets = 0;
-    bool quoted = false;
+    size_t bytes = 2 * length; /* a string passes through the parser's own buffer */
+    /* json-c also takes comments and single quotes. After one, a quote may not open a string. */
+    bool quoted = false, plain = true;
     for (size_t i = 0; i < length; i++) {
-        if (quoted && text[i] == '\\')
+        const char c = text[i];
+        if (quoted && c == '\\')
             i++;
-        else if (text[i] == '"')
-            quoted = !quoted;
+        else if (c == '"')
+            quoted = plain && !quoted;
+        else if (quoted)
+            continue;
+        else if (c == '/' || c == '\'')
+            plain = false;
         else
-            brackets += !quoted && (text[i] == '[' || text[i] == '{');
+            bytes += c == '{'   ? JSON_OBJECT_BYTES + JSON_VALUE_BYTES
+                     : c == '[' ? JSON_ARRAY_BYTES + JSON_VALUE_BYTES
+                     : c == ',' ? JSON_VALUE_BYTES
+                     : c == ':' ? JSON_KEY_BYTES
+                                : 0;
     }
-    return brackets;
+    return bytes;
 }
 
 static size_t line_of(const char *text, size_t offset)
@@ -35,10 +44,11 @@ weir_status json_parse(const char *text, size_t length, const char *name, json_o
     if (length == 0)
         return status_fail(why, WEIR_BAD_FILE, "%s: empty, where JSON was expected", name);
     STATUS_TRY(file_refuse_pointer(name, text, length, why));
-    if (length > JSON_MAX_BYTES || count_brackets(text, length) > JSON_MAX_BRACKETS)
+    if (length > JSON_MAX_BYTES || json_tree_bytes(text, length) > JSON_MAX_TREE_BYTES)
         return status_fail(why, WEIR_UNSUPPORTED,
-                           "%s: JSON is limited to %s and %d objects and arrays", name,
-                           size_format(JSON_MAX_BYTES).text, JSON_MAX_BRACKETS);
+                           "%s: JSON is limited to %s, and to as many values as take %s in memory",
+                           name, size_format(JSON_MAX_BYTES).text,
+                           size_format(JSON_MAX_TREE_BYTES).text);
     json_tokener *tokener = json_tokener_new_ex(JSON_MAX_DEPTH);
     if (!tokener)
         return status_no_memory(why, name);
@@ -62,14 +72,88 @@ weir_status json_parse(const char *text, size_t length, const char *name, json_o
                        error ? json_tokener_error_desc(error) : "text follows the value");
 }
 
+weir_status json_read_file(const char *path, strbuf *out, weir_error *why)
+{
+    file_handle file; /* a pipe or a terminal would be waited for without end */
+    STATUS_TRY(file_open(&file, NULL, path, NULL, why));
+    file_close(&file);
+    return file_read_text(path, JSON_MAX_BYTES, out, why);
+}
+
 weir_status json_parse_file(const char *path, json_object **out, weir_error *why)
 {
     strbuf text = {0};
-    weir_status status = file_read_text(path, JSON_MAX_BYTES, &text, why);
+    weir_status status = json_read_file(path, &text, why);
     if (status == WEIR_OK)
         status = json_parse(text.bytes, text.length, path, out, why);
     strbuf_free(&text);
     return status;
+}
+
+/* json-c keeps what it has printed for as long as the value lives, so this takes one to release. */
+static bool stream_copy(json_object *copy, size_t n_trimmed, json_sink sink, void *context)
+{
+    size_t length;
+    const char *text =
+        copy ? json_object_to_json_string_length(copy, JSON_C_TO_STRING_PLAIN, &length) : NULL;
+    const bool taken = text && sink(context, text + n_trimmed, length - 2 * n_trimmed);
+    json_object_put(copy);
+    return taken;
+}
+
+static bool stream_text(const char *text, size_t length, json_sink sink, void *context)
+{
+    enum { PIECE = 4096 };
+    bool going = sink(context, "\"", 1);
+    for (size_t at = 0; going && at < length; at += PIECE)
+        going =
+            stream_copy(json_object_new_string_len(text + at, (int)size_min(PIECE, length - at)), 1,
+                        sink, context);
+    return going && sink(context, "\"", 1);
+}
+
+bool json_stream(json_object *value, json_sink sink, void *context)
+{
+    if (!value)
+        return sink(context, "null", 4);
+    if (json_object_is_type(value, json_type_string))
+        return stream_text(json_object_get_string(value), (size_t)json_object_get_string_len(value),
+                           sink, context);
+    if (json_object_is_type(value, json_type_array)) {
+        bool going = sink(context, "[", 1);
+        for (size_t i = 0; going && i < json_count(value); i++)
+            going = (i == 0 || sink(context, ",", 1)) &&
+                    json_stream(json_object_array_get_idx(value, i), sink, context);
+        return going && sink(context, "]", 1);
+    }
+    if (json_object_is_type(value, json_type_object)) {
+        bool going = sink(context, "{", 1);
+        size_t n_members = 0;
+        json_object_object_foreach(value, key, member)
+        {
+            going = going && (n_members++ == 0 || sink(context, ",", 1)) &&
+                    stream_text(key, strlen(key), sink, context) && sink(context, ":", 1) &&
+                    json_stream(member, sink, context);
+        }
+        return going && sink(context, "}", 1);
+    }
+    json_object *copy = NULL;
+    return json_object_deep_copy(value, &copy, NULL) == 0 && stream_copy(copy, 0, sink, context);
+}
+
+static bool add_to_excerpt(void *context, const char *text, size_t length)
+{
+    json_excerpt *excerpt = context;
+    const size_t used = strlen(excerpt->text), room = sizeof excerpt->text - 1 - used;
+    memcpy(excerpt->text + used, text, size_min(length, room));
+    return length < room;
+}
+
+json_excerpt json_abridge(json_object *value)
+{
+    json_excerpt excerpt = {""};
+    json_stream(value, add_to_excerpt, &excerpt);
+    return excerpt;
 }
 
 json_object *json_member(const json_object *object, const char *key)

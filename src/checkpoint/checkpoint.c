@@ -11,7 +11,7 @@ typedef struct {
     file_path first, second;
 } model_files;
 
-/* Counts models, not files: later parts and vision projectors belong to another file. */
+/* Counts models, not files: later parts belong to another file. */
 static weir_status note_model(void *context, const char *name, weir_error *why)
 {
     (void)why;
@@ -22,11 +22,18 @@ static weir_status note_model(void *context, const char *name, weir_error *why)
         first_part = reader_part_path(name, ".gguf", 1);
         name = first_part.text;
     }
-    if (!strncmp(name, "mmproj", 6) || !strcmp(name, found->first.text))
+    if (!strcmp(name, found->first.text))
         return WEIR_OK;
     file_path *kept = found->count++ ? &found->second : &found->first;
     snprintf(kept->text, sizeof kept->text, "%s", name);
     return WEIR_OK;
+}
+
+/* A vision projector or a separate MTP head goes with a model, and is not one. */
+static weir_status note_unless_sidecar(void *context, const char *name, weir_error *why)
+{
+    return strstr(name, "mmproj") || !strncmp(name, "mtp-", 4) ? WEIR_OK
+                                                               : note_model(context, name, why);
 }
 
 static weir_status refuse_q4nx(const char *path, weir_error *why)
@@ -42,7 +49,9 @@ static weir_status read_folder(checkpoint *source, const char *folder, checkpoin
 {
     model_files safetensors = {0}, gguf = {0}, q4nx = {0};
     STATUS_TRY(reader_list_folder(folder, ".safetensors", note_model, &safetensors, why));
-    STATUS_TRY(reader_list_folder(folder, ".gguf", note_model, &gguf, why));
+    STATUS_TRY(reader_list_folder(folder, ".gguf", note_unless_sidecar, &gguf, why));
+    if (!gguf.count)
+        STATUS_TRY(reader_list_folder(folder, ".gguf", note_model, &gguf, why));
     if (depth == CHECKPOINT_WEIGHTS && !safetensors.count && !gguf.count)
         STATUS_TRY(reader_list_folder(folder, ".q4nx", note_model, &q4nx, why));
     if (q4nx.count)
@@ -54,6 +63,14 @@ static weir_status read_folder(checkpoint *source, const char *folder, checkpoin
                            "%s: holds several GGUF models, such as %s and %s; name one file",
                            folder, gguf.first.text, gguf.second.text);
     return gguf_read(source, file_join(folder, gguf.first.text).text, depth, why);
+}
+
+static bool has_file(const checkpoint *source, const char *name)
+{
+    for (size_t i = 0; i < source->n_files; i++)
+        if (strcmp(file_base_name(source->files[i].path), name) == 0)
+            return true;
+    return false;
 }
 
 static weir_status read_path(checkpoint *source, const char *path, checkpoint_depth depth,
@@ -72,7 +89,7 @@ static weir_status read_path(checkpoint *source, const char *path, checkpoint_de
         snprintf(folder.text, sizeof folder.text, "%.*s", (int)(slash - path + 1), path);
     STATUS_TRY(safetensors_read(source, folder.text, depth, why));
     if (depth == CHECKPOINT_METADATA || file_has_suffix(path, ".json") ||
-        reader_has_file(source, file_join(folder.text, slash ? slash + 1 : path).text))
+        has_file(source, file_base_name(path)))
         return WEIR_OK;
     return status_fail(why, WEIR_BAD_ARGUMENT,
                        "%s: not part of the model in its folder, which starts at %s; give it a "
@@ -139,6 +156,7 @@ void checkpoint_close(checkpoint *source)
         file_close(&source->files[i]);
     json_object_put(source->metadata);
     json_object_put(source->stamps);
+    reader_refund(source, source->json_bytes);
     mem_free(source->tensors);
     mem_free(source->files);
     mem_free(source->metadata_path);
@@ -157,15 +175,10 @@ const checkpoint_tensor *checkpoint_find(const checkpoint *source, const char *n
 weir_status checkpoint_read_json(const checkpoint *source, const char *name, json_object **out,
                                  weir_error *why)
 {
-    *out = NULL;
-    const file_path path = file_join(source->path, name);
-    if (source->kind != CHECKPOINT_SAFETENSORS || !file_exists(path.text))
-        return WEIR_OK;
-    STATUS_TRY(json_parse_file(path.text, out, why));
-    if (json_object_is_type(*out, json_type_object))
-        return WEIR_OK;
-    json_object_put(*out);
-    *out = NULL;
-    return status_fail(why, WEIR_BAD_FILE, "%s: must hold a JSON object; download it again",
-                       path.text);
+    reader_json found = {0};
+    const weir_status status = source->kind == CHECKPOINT_SAFETENSORS
+                                   ? reader_read_json(source, name, &found, why)
+                                   : WEIR_OK;
+    *out = found.object;
+    return status;
 }

@@ -39,7 +39,9 @@ typedef struct {
     char *metadata_path; /* config.json, or that part: the file to name in messages */
     /* config.json; or a GGUF's scalars, strings and short numeric arrays under their full keys. */
     json_object *metadata;
-    json_object *stamps; /* of a colibri container: tensor name -> format name. May be NULL. */
+    json_object *stamps;   /* of a colibri container: tensor name -> format name. May be NULL. */
+    size_t json_bytes;     /* that the budget is charged for json-c's allocations */
+    uint64_t header_bytes; /* read so far, of all the files */
 
     file_handle *files; /* [CHECKPOINT_MAX_FILES], so that extents can point into it */
     size_t n_files;
@@ -63,7 +65,8 @@ void checkpoint_close(checkpoint *source);
 
 const checkpoint_tensor *checkpoint_find(const checkpoint *source, const char *name);
 
-/* Parses a JSON file of a model folder. *out is NULL if there is none, or no folder. */
+/* Parses a JSON file of a model folder, if the budget has room for it. *out is NULL if there is
+ * none, or no folder. */
 weir_status checkpoint_read_json(const checkpoint *source, const char *name, json_object **out,
                                  weir_error *why);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "checkpoint/readers.h"
 
 #define WHOLE_ROW SIZE_MAX
 #define ANY_GROUP 0
@@ -50,6 +51,8 @@ static weir_status add_stamp(checkpoint *source, const char *tensor, const char 
                            "%s: stamps tensor %.200s as %s, but another file stamps it as %s; keep "
                            "one model to a folder",
                            path, tensor, stamp, earlier);
+    STATUS_TRY(
+        reader_charge(source, JSON_KEY_BYTES + JSON_VALUE_BYTES + strlen(tensor), path, why));
     if (!source->stamps)
         source->stamps = json_object_new_object();
     json_object *value = source->stamps ? json_object_new_string(stamp) : NULL;
@@ -65,22 +68,25 @@ weir_status container_add_stamps(checkpoint *source, const json_object *metadata
     const char *text = json_text(metadata, "colibri.fmt", NULL);
     if (!text)
         return WEIR_OK;
-    json_object *stamps;
-    if (json_parse(text, strlen(text), path, &stamps, why) != WEIR_OK)
-        stamps = NULL;
-    weir_status status = WEIR_OK;
-    if (json_object_is_type(stamps, json_type_object)) {
-        json_object_object_foreach(stamps, tensor, stamp)
-        {
-            if (status == WEIR_OK)
-                status = add_stamp(source, tensor, stamp ? json_object_get_string(stamp) : "null",
-                                   path, why);
-        }
-    } else {
-        status = status_fail(why, WEIR_BAD_FILE,
-                             "%s: colibri.fmt is not a JSON object; download the file again", path);
+    reader_json stamps;
+    weir_status status = reader_parse_json(source, text, strlen(text), path, &stamps, why);
+    if (status == WEIR_BAD_FILE)
+        return status_fail(why, status,
+                           "%s: colibri.fmt is not a JSON object; download the file again", path);
+    STATUS_TRY(status);
+    status = reader_charge(source, stamps.bytes, path, why);
+    json_object_object_foreach(stamps.object, tensor, stamp)
+    {
+        if (status == WEIR_OK)
+            status = add_stamp(source, tensor,
+                               json_object_is_type(stamp, json_type_string)
+                                   ? json_object_get_string(stamp)
+                                   : json_abridge(stamp).text,
+                               path, why);
     }
-    json_object_put(stamps);
+    json_object_put(stamps.object);
+    if (status == WEIR_OK)
+        reader_refund(source, stamps.bytes);
     return status;
 }
 

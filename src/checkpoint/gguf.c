@@ -8,8 +8,7 @@
 enum { U8, I8, U16, I16, U32, I32, F32, BOOL, STRING, ARRAY, U64, I64, F64, TYPE_COUNT };
 static const uint8_t scalar_bytes[TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
-#define MAX_HEADER (256 * MIB)
-enum { MAX_KEYS = 65536, MAX_KEY = 1024, MAX_NESTING = 4, SHORT_ARRAY = 1024, MAX_RANK = 4 };
+enum { MAX_KEYS = 65536, MAX_KEY = 65535, MAX_NESTING = 4, SHORT_ARRAY = 1024, MAX_RANK = 4 };
 
 static const char suffix[] = ".gguf";
 
@@ -20,6 +19,7 @@ typedef struct {
     const file_handle *file;
     uint8_t *bytes;
     size_t capacity, filled, at;
+    json_object *metadata, *keys; /* the second is a set, which has the long arrays' too */
     weir_status status;
     weir_error *why;
 } parser;
@@ -32,13 +32,26 @@ static void damaged(parser *p, const char *what)
                                 p->file->path, what);
 }
 
+static void out_of_memory(parser *p)
+{
+    if (p->status == WEIR_OK)
+        p->status = status_no_memory(p->why, p->file->path);
+}
+
+static bool charge(parser *p, size_t bytes)
+{
+    if (p->status == WEIR_OK)
+        p->status = reader_charge(p->source, bytes, p->file->path, p->why);
+    return p->status == WEIR_OK;
+}
+
 /* Steps over `count` bytes, and returns them. They move at the next call. */
 static const uint8_t *take(parser *p, uint64_t count)
 {
     if (p->status == WEIR_OK && count > p->file->bytes - p->at)
         p->status = file_read_failure(p->file, 0, p->why);
-    if (count > MAX_HEADER - p->at)
-        damaged(p, "longer than the limit of 256 MiB");
+    if (p->status == WEIR_OK && count > READER_MAX_HEADERS - p->source->header_bytes - p->at)
+        p->status = reader_headers_too_long(p->file->path, p->why);
     if (p->status == WEIR_OK && p->at + count > p->filled) {
         const size_t end = size_min(p->at + count + 256 * KIB, p->file->bytes);
         uint8_t *bytes = mem_grow(p->source->budget, p->bytes, &p->capacity, end, 1);
@@ -71,6 +84,15 @@ static const char *take_text(parser *p, size_t *length)
 {
     *length = take_unsigned(p, 8);
     return (const char *)take(p, *length);
+}
+
+/* A key or a tensor's name. NULL after a failure. */
+static const char *take_name(parser *p, size_t *length)
+{
+    const char *text = take_text(p, length);
+    if (text && (*length == 0 || *length > MAX_KEY || memchr(text, 0, *length)))
+        damaged(p, "an impossible name");
+    return p->status == WEIR_OK ? text : NULL;
 }
 
 static double load_number(const uint8_t *bytes, uint32_t type)
@@ -119,7 +141,7 @@ static checkpoint_array take_array(parser *p, int depth)
     array.count = take_unsigned(p, 8);
     array.offset = p->at;
     size_t length;
-    if (array.type >= TYPE_COUNT || array.count > MAX_HEADER || depth == MAX_NESTING)
+    if (array.type >= TYPE_COUNT || array.count > READER_MAX_HEADERS || depth == MAX_NESTING)
         damaged(p, "an impossible array");
     else if (scalar_bytes[array.type])
         take(p, array.count * scalar_bytes[array.type]);
@@ -142,55 +164,79 @@ static void remember_array(parser *p, const char *key, checkpoint_array array)
     if (array.key)
         arrays[source->n_arrays++] = array;
     else
-        p->status = status_no_memory(p->why, p->file->path);
+        out_of_memory(p);
 }
 
+static json_object *checked(parser *p, json_object *value)
+{
+    if (!value)
+        out_of_memory(p);
+    return value;
+}
+
+/* NULL for an array that stays in the header alone. */
 static json_object *take_array_value(parser *p, const char *key)
 {
     const checkpoint_array array = take_array(p, 0);
-    if (p->status != WEIR_OK || array.type == ARRAY)
+    if (p->status != WEIR_OK || array.type == ARRAY || p->file != p->source->files)
         return NULL;
-    if (p->file == p->source->files)
-        remember_array(p, key, array);
-    if (array.type == STRING || array.count > SHORT_ARRAY)
+    remember_array(p, key, array);
+    if (array.type == STRING || array.count > SHORT_ARRAY ||
+        !charge(p, JSON_ARRAY_BYTES + array.count * JSON_VALUE_BYTES))
         return NULL;
-    json_object *list = json_object_new_array();
-    const uint8_t *item = p->bytes + array.offset;
-    for (size_t i = 0; list && i < array.count; i++, item += scalar_bytes[array.type])
-        json_object_array_add(list, scalar_to_json(item, array.type));
+    json_object *list = checked(p, json_object_new_array());
+    for (size_t i = 0; i < array.count && p->status == WEIR_OK; i++) {
+        json_object *item =
+            scalar_to_json(p->bytes + array.offset + i * scalar_bytes[array.type], array.type);
+        if (!item || json_object_array_add(list, item) != 0) {
+            json_object_put(item);
+            out_of_memory(p);
+        }
+    }
     return list;
 }
 
-static void take_key(parser *p, json_object *metadata)
+static json_object *take_value(parser *p, const char *key)
 {
-    char key[MAX_KEY];
+    const uint32_t type = (uint32_t)take_unsigned(p, 4);
+    if (type >= TYPE_COUNT) {
+        damaged(p, "a value of an unknown type");
+        return NULL;
+    }
+    if (type == ARRAY)
+        return take_array_value(p, key);
+    if (type != STRING)
+        return checked(p, scalar_to_json(take(p, scalar_bytes[type]), type));
     size_t length;
     const char *text = take_text(p, &length);
-    if (!text || length >= sizeof key) {
-        damaged(p, "a key that is too long");
-        return;
-    }
-    memcpy(key, text, length);
-    key[length] = '\0';
-
-    json_object *value = NULL;
-    const uint32_t type = (uint32_t)take_unsigned(p, 4);
-    if (type >= TYPE_COUNT)
-        damaged(p, "a value of an unknown type");
-    else if (type == ARRAY)
-        value = take_array_value(p, key);
-    else if (type != STRING)
-        value = scalar_to_json(take(p, scalar_bytes[type]), type);
-    else if ((text = take_text(p, &length)))
-        value = json_object_new_string_len(text, (int)length);
-    if (value && json_object_object_add(metadata, key, value) != 0)
-        json_object_put(value);
+    return charge(p, length) ? checked(p, json_object_new_string_len(text, (int)length)) : NULL;
 }
 
-static void take_tensor(parser *p)
+static void take_key(parser *p)
 {
     size_t length;
-    const char *name = take_text(p, &length);
+    const char *text = take_name(p, &length);
+    if (!charge(p, 2 * (JSON_KEY_BYTES + length) + JSON_VALUE_BYTES))
+        return;
+    char *key = mem_copy_text(p->source->budget, text, length);
+    if (key && json_object_object_get_ex(p->keys, key, NULL))
+        p->status = status_fail(p->why, WEIR_BAD_FILE,
+                                "%s: has the key %.200s twice; download the file again",
+                                p->file->path, key);
+    else if (!key || json_object_object_add(p->keys, key, NULL) != 0)
+        out_of_memory(p);
+    json_object *value = p->status == WEIR_OK ? take_value(p, key) : NULL;
+    if (value && json_object_object_add(p->metadata, key, value) != 0) {
+        json_object_put(value);
+        out_of_memory(p);
+    }
+    mem_free(key);
+}
+
+static void take_tensor(parser *p, uint64_t alignment)
+{
+    size_t length;
+    const char *name = take_name(p, &length);
     checkpoint_tensor *tensor;
     if (!name || (p->status = reader_add_tensor(p->source, p->file, name, length, &tensor, p->why)))
         return;
@@ -206,35 +252,54 @@ static void take_tensor(parser *p)
     tensor->format = format_from_gguf(type);
     snprintf(tensor->type_name, sizeof tensor->type_name, "%s", format_gguf_name(type));
     tensor->extent.offset = take_unsigned(p, 8);
-    if (tensor->extent.offset >> 60)
+    if (tensor->extent.offset >> 60 || tensor->extent.offset % alignment)
         damaged(p, "an impossible offset");
     if (p->status == WEIR_OK && tensor->format)
         p->status = reader_tensor_bytes(tensor, &tensor->extent.bytes, p->why);
 }
 
-static void take_header(parser *p, json_object *metadata)
+/* The specification asks for a multiple of 8, and ggml for a power of two. */
+static size_t read_alignment(parser *p)
 {
-    take(p, 4);
-    const uint64_t version = take_unsigned(p, 4);
+    static const char key[] = "general.alignment";
+    if (!json_object_object_get_ex(p->keys, key, NULL))
+        return 32;
+    const int64_t alignment = json_integer(p->metadata, key, 0);
+    if (alignment > 0 && alignment <= (int64_t)GIB && (alignment % 8 == 0 || 8 % alignment == 0))
+        return (size_t)alignment;
+    damaged(p, "an impossible alignment");
+    return 1;
+}
+
+static void take_version(parser *p)
+{
+    const uint32_t version = (uint32_t)take_unsigned(p, 4);
+    const bool swapped = version != 0 && version % 65536 == 0;
     if (p->status == WEIR_OK && version != 2 && version != 3)
         p->status = status_fail(p->why, WEIR_UNSUPPORTED,
-                                "%s: GGUF version %" PRIu64 "; Weir reads little-endian files of "
+                                "%s: %sGGUF version %" PRIu32 "; Weir reads little-endian files of "
                                 "versions 2 and 3",
-                                p->file->path, version);
+                                p->file->path, swapped ? "big-endian " : "",
+                                swapped ? __builtin_bswap32(version) : version);
+}
+
+static void take_header(parser *p)
+{
+    take(p, 4);
+    take_version(p);
     const uint64_t n_tensors = take_unsigned(p, 8), n_keys = take_unsigned(p, 8);
     if (n_keys > MAX_KEYS || n_tensors > CHECKPOINT_MAX_TENSORS)
         damaged(p, "too many keys or tensors");
     for (uint64_t i = 0; i < n_keys && p->status == WEIR_OK; i++)
-        take_key(p, metadata);
-    const size_t first = p->source->n_tensors;
+        take_key(p);
+    const size_t first = p->source->n_tensors, alignment = read_alignment(p);
     for (uint64_t i = 0; i < n_tensors && p->status == WEIR_OK; i++)
-        take_tensor(p);
-
-    const int64_t alignment = json_integer(metadata, "general.alignment", 32);
-    if (alignment < 1 || alignment > (int64_t)GIB)
-        damaged(p, "an impossible alignment");
-    for (size_t i = first; i < p->source->n_tensors && p->status == WEIR_OK; i++)
-        p->source->tensors[i].extent.offset += size_round_up(p->at, (size_t)alignment);
+        take_tensor(p, alignment);
+    for (size_t i = first; i < p->source->n_tensors; i++)
+        p->source->tensors[i].extent.offset += size_round_up(p->at, alignment);
+    if (p->status == WEIR_OK)
+        p->status = reader_refuse_overlaps(p->source, first, p->why);
+    p->source->header_bytes += p->at;
 }
 
 /* Reads part `index`, counted from 0. The first part's metadata and header are kept. */
@@ -247,21 +312,23 @@ static weir_status read_part(checkpoint *source, const char *path, unsigned inde
         return status_fail(why, WEIR_BAD_FILE,
                            "%s: not a GGUF file; name a .gguf file or a folder of safetensors",
                            path);
-    json_object *metadata = json_object_new_object();
-    if (!metadata)
-        return status_no_memory(why, path);
-    take_header(&p, metadata);
-    const int64_t stated = json_integer(metadata, "split.no", 0);
+    const size_t charged_before = source->json_bytes;
+    p.metadata = checked(&p, json_object_new_object());
+    p.keys = checked(&p, json_object_new_object());
+    take_header(&p);
+    json_object_put(p.keys);
+    const int64_t stated = json_integer(p.metadata, "split.no", 0);
     if (p.status == WEIR_OK && stated != index)
         p.status = status_fail(why, WEIR_BAD_FILE,
                                "%s: holds part %" PRId64 " of a split model, not part %u; give "
                                "the parts their original names",
                                path, stated + 1, index + 1);
     if (index == 0) {
-        source->metadata = metadata;
+        source->metadata = p.metadata;
         source->header = p.bytes;
     } else {
-        json_object_put(metadata);
+        json_object_put(p.metadata);
+        reader_refund(source, source->json_bytes - charged_before);
         mem_free(p.bytes);
     }
     return p.status;

@@ -1,5 +1,6 @@
 /* A folder with config.json and safetensors files. Each file is a u64 length, that many bytes of
  * JSON, and the data. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/size.h"
@@ -54,6 +55,38 @@ static weir_status add_tensor(checkpoint *source, const file_handle *file, uint6
     return WEIR_OK;
 }
 
+/* The format has the tensors fill the rest of the file. A download that was resumed at the wrong
+ * place has more, and its weights are shifted. */
+static weir_status check_data(checkpoint *source, const file_handle *file, uint64_t data_start,
+                              size_t first, weir_error *why)
+{
+    STATUS_TRY(reader_refuse_overlaps(source, first, why));
+    uint64_t end = data_start;
+    for (size_t i = first; i < source->n_tensors; i++)
+        end += source->tensors[i].extent.bytes;
+    if (end >= file->bytes) /* one that ends beyond the file is refused with the others' */
+        return WEIR_OK;
+    return status_fail(why, WEIR_BAD_FILE,
+                       "%s: %" PRIu64 " bytes of the file belong to no tensor; download it again",
+                       file->path, file->bytes - end);
+}
+
+static weir_status add_tensors(checkpoint *source, const file_handle *file, uint64_t data_start,
+                               reader_json header, weir_error *why)
+{
+    const size_t first = source->n_tensors;
+    STATUS_TRY(reader_charge(source, header.bytes, file->path, why));
+    json_object_object_foreach(header.object, key, entry)
+    {
+        if (strcmp(key, "__metadata__") != 0)
+            STATUS_TRY(add_tensor(source, file, data_start, key, entry, why));
+    }
+    STATUS_TRY(
+        container_add_stamps(source, json_member(header.object, "__metadata__"), file->path, why));
+    reader_refund(source, header.bytes);
+    return check_data(source, file, data_start, first, why);
+}
+
 static weir_status add_file(void *context, const char *name, weir_error *why)
 {
     checkpoint *source = context;
@@ -68,50 +101,62 @@ static weir_status add_file(void *context, const char *name, weir_error *why)
                            path.text);
     if (sizeof length + length > file->bytes)
         return file_read_failure(file, 0, why);
+    if ((source->header_bytes += length) > READER_MAX_HEADERS)
+        return reader_headers_too_long(path.text, why);
 
     char *text = mem_alloc(source->budget, length, 1);
     if (!text)
         return status_no_memory(why, path.text);
-    json_object *header = NULL;
+    reader_json header = {0};
     weir_status status = file_read(file, sizeof length, length, text, why);
     if (status == WEIR_OK)
-        status = json_parse(text, length, path.text, &header, why);
+        status = reader_parse_json(source, text, length, path.text, &header, why);
     mem_free(text);
-    if (status != WEIR_OK)
-        return status;
-    json_object_object_foreach(header, key, entry)
-    {
-        if (status == WEIR_OK && strcmp(key, "__metadata__") != 0)
-            status = add_tensor(source, file, sizeof length + length, key, entry, why);
-    }
     if (status == WEIR_OK)
-        status = container_add_stamps(source, json_member(header, "__metadata__"), path.text, why);
-    json_object_put(header);
+        status = add_tensors(source, file, sizeof length + length, header, why);
+    json_object_put(header.object);
     return status;
 }
 
-static weir_status add_indexed_files(checkpoint *source, const json_object *index, weir_error *why)
+/* `added` is the set of the names so far. */
+static weir_status add_mapped_files(checkpoint *source, json_object *map, json_object *added,
+                                    weir_error *why)
 {
-    json_object *map = json_member_of_type(index, "weight_map", json_type_object);
+    json_object_object_foreach(map, tensor, value)
+    {
+        const char *name =
+            json_object_is_type(value, json_type_string) ? json_object_get_string(value) : "";
+        if (json_object_object_get_ex(added, name, NULL))
+            continue;
+        if (!*name || strchr(name, '/'))
+            return status_fail(
+                why, WEIR_BAD_FILE,
+                "%s: the index puts %.200s in %s, which is not a file of this folder", source->path,
+                tensor, json_abridge(value).text);
+        const file_path path = file_join(source->path, name);
+        if (!file_exists(path.text))
+            return reader_missing_part(path.text, why);
+        STATUS_TRY(add_file(source, name, why));
+        if (json_object_object_add(added, name, NULL) != 0)
+            return status_no_memory(why, path.text);
+    }
+    return WEIR_OK;
+}
+
+static weir_status add_indexed_files(checkpoint *source, reader_json index, weir_error *why)
+{
+    json_object *map = json_member_of_type(index.object, "weight_map", json_type_object);
     if (!map)
         return status_fail(why, WEIR_BAD_FILE,
                            "%s: model.safetensors.index.json has no weight_map; download it again",
                            source->path);
-    json_object_object_foreach(map, tensor, value)
-    {
-        const char *name = json_text(map, tensor, "");
-        if (!*name || strchr(name, '/'))
-            return status_fail(why, WEIR_BAD_FILE,
-                               "%s: the index puts %s in %s, which is not a file of this folder",
-                               source->path, tensor, json_object_to_json_string(value));
-        const file_path path = file_join(source->path, name);
-        if (reader_has_file(source, path.text))
-            continue;
-        if (!file_exists(path.text))
-            return reader_missing_part(path.text, why);
-        STATUS_TRY(add_file(source, name, why));
-    }
-    return WEIR_OK;
+    STATUS_TRY(reader_charge(source, index.bytes, source->path, why));
+    json_object *added = json_object_new_object();
+    const weir_status status =
+        added ? add_mapped_files(source, map, added, why) : status_no_memory(why, source->path);
+    json_object_put(added);
+    reader_refund(source, index.bytes);
+    return status;
 }
 
 /* Without an index, only the names say that a shard is missing. */
@@ -135,13 +180,13 @@ static weir_status add_files(checkpoint *source, weir_error *why)
     /* transformers also takes the single file first, whatever else is there. */
     if (file_exists(file_join(source->path, "model.safetensors").text))
         return add_file(source, "model.safetensors", why);
-    json_object *index = NULL;
+    reader_json index = {0};
     if (!container_is_in(source->path)) /* where an index would be its source's */
-        STATUS_TRY(checkpoint_read_json(source, "model.safetensors.index.json", &index, why));
+        STATUS_TRY(reader_read_json(source, "model.safetensors.index.json", &index, why));
     const weir_status status =
-        index ? add_indexed_files(source, index, why)
-              : reader_list_folder(source->path, suffix, add_listed_file, source, why);
-    json_object_put(index);
+        index.object ? add_indexed_files(source, index, why)
+                     : reader_list_folder(source->path, suffix, add_listed_file, source, why);
+    json_object_put(index.object);
     return status;
 }
 
@@ -154,7 +199,10 @@ weir_status safetensors_read(checkpoint *source, const char *folder, checkpoint_
     source->metadata_path = mem_copy_text(source->budget, config.text, strlen(config.text));
     if (!source->path || !source->metadata_path)
         return status_no_memory(why, folder);
-    STATUS_TRY(checkpoint_read_json(source, "config.json", &source->metadata, why));
+    reader_json settings;
+    STATUS_TRY(reader_read_json(source, "config.json", &settings, why));
+    source->metadata = settings.object;
+    STATUS_TRY(reader_charge(source, settings.bytes, config.text, why));
     if (depth == CHECKPOINT_METADATA)
         return WEIR_OK;
     if (file_exists(file_join(folder, "qwen36_meta.json").text))

@@ -48,6 +48,25 @@ static XXH128_hash_t chain_text(XXH128_hash_t before, const char *text)
     return chain(before, text, strlen(text));
 }
 
+static bool add_to_hash(void *state, const char *text, size_t length)
+{
+    return XXH3_128bits_update(state, text, length) == XXH_OK;
+}
+
+/* As chain_text does for the value's text, of which the plan has no room for a copy. */
+static bool chain_json(XXH128_hash_t *hash, json_object *value)
+{
+    XXH3_state_t *state = XXH3_createState();
+    const bool whole =
+        state && XXH3_128bits_reset(state) == XXH_OK && json_stream(value, add_to_hash, state);
+    if (whole) {
+        const XXH128_hash_t pair[] = {*hash, XXH3_128bits_digest(state)};
+        *hash = XXH3_128bits(pair, sizeof pair);
+    }
+    XXH3_freeState(state);
+    return whole;
+}
+
 /* Of all that decides the stored bits. Two models may share sizes and times, so it takes the very
  * files: a copy of a model has another key. */
 static XXH128_hash_t make_key(const model_decoder *decoder, const weir_options *options,
@@ -93,13 +112,14 @@ weir_status prompt_files_open(prompt_files **out, const model_decoder *decoder,
                               const weir_options *options, const char *device, weir_error *why)
 {
     const checkpoint *source = decoder->source;
-    const char *settings = json_object_to_json_string_ext(source->metadata, JSON_C_TO_STRING_PLAIN);
-    prompt_files *files = settings ? mem_alloc(decoder->budget, 1, sizeof *files) : NULL;
+    XXH128_hash_t key = make_key(decoder, options, device);
+    prompt_files *files =
+        chain_json(&key, source->metadata) ? mem_alloc(decoder->budget, 1, sizeof *files) : NULL;
     if (!files)
         return status_no_memory(why, "the cache of prompts");
     files->decoder = decoder;
     files->limit = options->cache_bytes;
-    files->key = chain_text(make_key(decoder, options, device), settings);
+    files->key = key;
     files->root = file_join(options->cache_folder, PROMPT_ROOT);
     files->folder = prompt_folder_path(files->root.text, files->key);
     if (!realpath(source->path, files->model_path.text))

@@ -270,8 +270,10 @@ static void report_model(void *context, const char *folder)
 {
     folder_listing *listing = context;
     strbuf label = {0};
-    const bool named =
-        file_read_text(file_join(folder, LABEL).text, sizeof(file_path), &label, NULL) == WEIR_OK;
+    const file_path path = file_join(folder, LABEL);
+    struct stat facts;
+    const bool named = stat(path.text, &facts) == 0 && S_ISREG(facts.st_mode) &&
+                       file_read_text(path.text, sizeof path, &label, NULL) == WEIR_OK;
     listing->entry.model = named ? label.bytes : "";
     listing->entry.folder = folder;
     if (listing->entry.files)

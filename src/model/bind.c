@@ -196,9 +196,11 @@ static void bind_ends(binder *b)
     model_decoder *decoder = b->decoder;
     model_spec *spec = &decoder->spec;
     const checkpoint_tensor *embedding = binder_find(b, TENSOR_EMBEDDING);
+    const uint64_t n_rows = embedding && embedding->n_dimensions > 1
+                                ? embedding->shape[embedding->n_dimensions - 2]
+                                : 1;
     if (!spec->vocabulary)
-        spec->vocabulary =
-            embedding ? size_max(1, size_min(embedding->shape[0], SPEC_MAX_TOKENS)) : 1;
+        spec->vocabulary = size_max(1, size_min(n_rows, SPEC_MAX_TOKENS));
     decoder->embedding =
         binder_locate(b, TENSOR_EMBEDDING, false, spec->vocabulary, spec->hidden).source;
     bind_vector(b, TENSOR_FINAL_NORM, spec->hidden, &decoder->final_norm);

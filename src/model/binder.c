@@ -72,6 +72,19 @@ static short_text shape_text(const uint64_t *shape, size_t n)
     return out;
 }
 
+/* To ggml, a dimension that is not listed is 1, and its tools leave such outer ones out. */
+static bool has_shape(const binder *b, const checkpoint_tensor *tensor, const uint64_t *shape,
+                      size_t n_dimensions)
+{
+    if (b->decoder->source->kind != CHECKPOINT_GGUF && tensor->n_dimensions != n_dimensions)
+        return false;
+    for (size_t i = 1; i <= size_max(n_dimensions, tensor->n_dimensions); i++)
+        if ((i <= tensor->n_dimensions ? tensor->shape[tensor->n_dimensions - i] : 1) !=
+            (i <= n_dimensions ? shape[n_dimensions - i] : 1))
+            return false;
+    return true;
+}
+
 static weir_status check_tensor(const binder *b, const checkpoint_tensor *tensor,
                                 const uint64_t *shape, size_t n_dimensions)
 {
@@ -81,8 +94,7 @@ static weir_status check_tensor(const binder *b, const checkpoint_tensor *tensor
                            "%s: tensor %s is stored as %s, which Weir does not read; use another "
                            "quantisation, such as Q4_K_M or Q8_0",
                            path, tensor->name, tensor->type_name);
-    if (tensor->n_dimensions != n_dimensions ||
-        memcmp(tensor->shape, shape, n_dimensions * sizeof *shape) != 0)
+    if (!has_shape(b, tensor, shape, n_dimensions))
         return status_fail(b->why, WEIR_BAD_FILE,
                            "%s: tensor %s has shape %s, but the model's settings imply %s; the "
                            "weights and the settings must come from one model",

@@ -26,9 +26,9 @@ void config_refuse(model_config *config, config_key key, const char *wanted)
         return;
     json_object *value = config_value(config, key);
     config->status = status_fail(config->why, value ? WEIR_UNSUPPORTED : WEIR_BAD_FILE,
-                                 "%s: %s is %.100s, but Weir needs %s",
-                                 config->source->metadata_path, name_of(config, key).text,
-                                 value ? json_object_to_json_string(value) : "missing", wanted);
+                                 "%s: %s is %s, but Weir needs %s", config->source->metadata_path,
+                                 name_of(config, key).text,
+                                 value ? json_abridge(value).text : "missing", wanted);
 }
 
 size_t config_count(model_config *config, config_key key, size_t fallback, size_t most)

@@ -33,9 +33,14 @@ static void read_scaling(model_config *config, rope_spec *rope, size_t trained_c
 {
     const config_key type_key = KEY(
         config_value(config, KEY("rope_type", NULL)) ? "rope_type" : "type", "rope.scaling.type");
-    const config_key factor_key = KEY("factor", "rope.scaling.factor");
+    const bool is_old = config_value(config, KEY(NULL, "rope.scale_linear")) &&
+                        !config_value(config, KEY(NULL, "rope.scaling.factor"));
+    const config_key factor_key =
+        KEY("factor", is_old ? "rope.scale_linear" : "rope.scaling.factor");
     const bool only_factor = config_is_gguf(config) && config_real(config, factor_key, 0) != 0;
     const char *type = config_text(config, type_key, only_factor ? "linear" : "default");
+    if (config_is_gguf(config) && !only_factor && !strcmp(type, "linear"))
+        return; /* a factor of 0, or none, stands for 1 */
     if (!strcmp(type, "default") || !strcmp(type, "none"))
         return;
     rope->scaling = !strcmp(type, "linear")   ? ROPE_LINEAR

@@ -270,3 +270,53 @@ def test_each_way_to_say_which_layers_share_an_indexer(tmp_path, logits_hash, ch
     model = copy_model("glm-moe", tmp_path)
     edit_json(model / "config.json", indexer_types=None, **changes)
     assert logits_hash(model) == logits_hash(MODELS / "glm-moe")
+
+
+@pytest.mark.parametrize(
+    "name", ["config.json", "generation_config.json", "model.safetensors.index.json"]
+)
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda data: b"", "empty"),
+        (lambda data: data[: len(data) // 2], "not valid JSON"),
+        (lambda data: POINTER, "Git LFS pointer"),
+        (lambda data: data.decode().encode("utf-16"), "in UTF-8"),
+    ],
+)
+def test_a_spoiled_json_file(tmp_path, refused, name, spoil, cause):
+    file = copy_model("qwen3-moe", tmp_path) / name
+    file.write_bytes(spoil(file.read_bytes()))
+    refused(file.parent, str(file), cause)
+
+
+@pytest.mark.parametrize(
+    "name", ["config.json", "generation_config.json", "model-00002-of-00003.safetensors"]
+)
+def test_a_snapshot_copied_without_its_blobs(tmp_path, refused, name):
+    file = copy_model("qwen3-moe", tmp_path) / name
+    file.unlink()
+    file.symlink_to("../../blobs/0123")
+    refused(file.parent, f"{file}: a link to a file that is missing")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"temperature": "0.7"},
+        {"do_sample": "false"},
+        {"eos_token_id": "</s>"},
+        {"eos_token_id": list(range(33))},
+    ],
+)
+def test_a_generation_setting_is_never_passed_over(tmp_path, refused, changes):
+    model = copy_model("llama", tmp_path)
+    edit_json(model / "generation_config.json", **changes)
+    refused(model, f"generation_config.json: {next(iter(changes))} is ")
+
+
+def test_a_models_own_setting_out_of_range_can_be_overridden(tmp_path, weir, refused):
+    model = copy_model("llama", tmp_path)
+    edit_json(model / "generation_config.json", top_p=95)
+    refused(model, "top_p is 95 in the model's own settings")
+    weir("run", model, "hello", "-n", 2, "--top-p", 0.95, text=False)

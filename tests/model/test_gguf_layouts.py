@@ -127,3 +127,12 @@ def test_deepseek_v2_is_refused_as_another_model(weir, tmp_path):
     del keys["deepseek2.expert_gating_func"], tensors["blk.1.exp_probs_b.bias"]
     with pytest.raises(AssertionError, match="DeepSeek-V2"):
         run_edited(weir, tmp_path, "deepseek-v3-moe", keys, tensors)
+
+
+def test_a_gguf_cannot_skip_parts_by_their_safetensors_names(weir, tmp_path):
+    """With both file types' parts, GLM has more to skip than a description has room for."""
+    keys, tensors = read_gguf("glm-moe")
+    stray = f"model.layers.{keys['glm-dsa.block_count'][0]}.eh_proj.weight"
+    tensors = join_kv_b(tensors) | {stray: tensors["output_norm.weight"]}
+    with pytest.raises(AssertionError, match=f"{stray} has no place"):
+        run_edited(weir, tmp_path, "glm-moe", keys, tensors)

@@ -180,12 +180,15 @@ static bool is_dense(model_config *config, size_t layer)
 /* In safetensors the head is one more layer, which the config does not count. */
 static void skip_mtp_head(model_config *config, model_spec *spec)
 {
+    if (config_is_gguf(config)) {
+        standard_skip_last_block(config, spec);
+        return;
+    }
     char joiner[64];
     snprintf(joiner, sizeof joiner, "model.layers.%zu.eh_proj.weight", spec->n_layers);
     if (config_count(config, KEY("num_nextn_predict_layers", NULL), 0, 1) ||
         checkpoint_find(config->source, joiner))
         standard_skip(spec, SPEC_MTP_HEAD, "model.layers.%zu.", spec->n_layers);
-    standard_skip_last_block(config, spec);
 }
 
 void deepseek_describe(model_config *config, standard_defaults defaults, model_spec *spec)

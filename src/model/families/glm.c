@@ -14,7 +14,7 @@ static bool shares_indexer(model_config *config, const model_spec *spec, size_t 
     if (json_object_is_type(config_value(config, pattern), json_type_array))
         return !standard_layer_is(config, pattern, layer, "full", "shared");
     const char *letters = config_text(config, pattern, NULL);
-    if (letters && strspn(letters, "FS") <= layer)
+    if (letters && (strnlen(letters, layer + 1) <= layer || !strchr("FS", letters[layer])))
         config_refuse(config, pattern, "an F or an S for each layer");
     else if (letters)
         return letters[layer] == 'S';

@@ -44,10 +44,18 @@ void describe_qwen3(model_config *config, model_spec *spec)
 
 static bool is_routed(model_config *config, size_t layer)
 {
-    const json_object *dense = config_value(config, KEY("mlp_only_layers", NULL));
-    for (size_t i = 0; i < json_count(dense); i++)
-        if (json_object_get_int64(json_object_array_get_idx(dense, i)) == (int64_t)layer)
+    const config_key key = KEY("mlp_only_layers", NULL);
+    const json_object *dense = config_value(config, key);
+    bool valid = !dense || (json_object_is_type(dense, json_type_array) &&
+                            json_count(dense) <= SPEC_MAX_LAYERS);
+    for (size_t i = 0; valid && i < json_count(dense); i++) {
+        const json_object *item = json_object_array_get_idx(dense, i);
+        valid = json_is_number(item);
+        if (valid && json_object_get_double(item) == (double)layer)
             return false;
+    }
+    if (!valid)
+        config_refuse(config, key, "a list of the numbers of layers");
     return (layer + 1) %
                config_count(config, KEY("decoder_sparse_step", NULL), 1, SPEC_MAX_LAYERS) ==
            0;

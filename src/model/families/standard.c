@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "base/size.h"
 #include "model/families/families.h"
 #include "model/rope.h"
 
@@ -164,6 +165,11 @@ static void refuse_other_maths(model_config *config)
         config_refuse(config, KEY("quantization", NULL), FORMATS_READ);
     if (!config_flag(config, KEY("is_causal", "attention.causal"), true))
         config_refuse(config, KEY("is_causal", "attention.causal"), "causal attention");
+    const config_key absent[] = {KEY(NULL, "attention.max_alibi_bias"),
+                                 KEY(NULL, "attention.clamp_kqv")};
+    for (size_t i = 0; i < COUNT_OF(absent); i++)
+        if (config_real(config, absent[i], 0) != 0)
+            config_refuse(config, absent[i], "a model without it");
 }
 
 void standard_describe_stack(model_config *config, standard_defaults defaults, model_spec *spec)
@@ -185,7 +191,7 @@ void standard_describe_stack(model_config *config, standard_defaults defaults, m
     spec->rope =
         rope_read(config, defaults.theta != 0 ? defaults.theta : 10000,
                   defaults.rotary_share != 0 ? defaults.rotary_share : 1, spec->trained_context);
-    spec->rope.has_divisors = checkpoint_find(config->source, "rope_freqs.weight") != NULL;
+    spec->rope.has_divisors = gguf && checkpoint_find(config->source, "rope_freqs.weight");
     if (spec->rope.scaling == ROPE_YARN) /* configs extended by hand keep the old maximum */
         spec->trained_context =
             (size_t)fmin(fmax((double)spec->trained_context,
@@ -274,7 +280,8 @@ bool standard_layer_is(model_config *config, config_key list, size_t layer, cons
     json_object *item = layer < json_count(types) ? json_object_array_get_idx(types, layer) : NULL;
     if (config_is_gguf(config) && json_object_is_type(item, json_type_boolean))
         return json_object_get_boolean(item);
-    const char *name = item ? json_object_get_string(item) : "";
+    const char *name =
+        json_object_is_type(item, json_type_string) ? json_object_get_string(item) : "";
     const bool matches = strcmp(name, type) == 0;
     if (!matches && strcmp(name, other) != 0)
         config_refuse(config, list, "a list that gives each layer one of this family's two types");
