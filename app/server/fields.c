@@ -78,6 +78,19 @@ weir_status field_integer(const json_object *object, const char *key, int32_t mi
     return WEIR_OK;
 }
 
+weir_status field_bits(const json_object *object, const char *key, uint64_t *out, weir_error *why)
+{
+    const double exact = 0x1p53; /* one written as 7.0 has been through a double */
+    json_object *value = json_member(object, key);
+    if (!value)
+        return WEIR_OK;
+    if (!json_object_is_type(value, json_type_int))
+        STATUS_TRY(check_range(key, value, true, -exact, exact, why));
+    const int64_t number = json_object_get_int64(value);
+    *out = number < 0 ? (uint64_t)number : json_object_get_uint64(value);
+    return WEIR_OK;
+}
+
 weir_status field_number(const json_object *object, const char *key, float min, float max,
                          float *out, weir_error *why)
 {

@@ -10,6 +10,9 @@ weir_status field_integer(const json_object *object, const char *key, int32_t mi
 weir_status field_number(const json_object *object, const char *key, float min, float max,
                          float *out, weir_error *why);
 
+/* Any whole number of 64 bits; a negative one wraps. */
+weir_status field_bits(const json_object *object, const char *key, uint64_t *out, weir_error *why);
+
 /* For names and settings: it refuses a NUL. Take a message's text with field_of_type. */
 weir_status field_text(const json_object *object, const char *key, const char **out,
                        weir_error *why);

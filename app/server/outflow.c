@@ -141,8 +141,7 @@ static ssize_t read_more(void *context, uint64_t position, char *bytes, size_t r
 enum MHD_Result outflow_respond(exchange *x)
 {
     server *s = x->server;
-    const bool stream = x->request.stream && !x->request.counts_only;
-    x->request.stream = stream;
+    const bool stream = x->request.stream;
     x->task.request = &x->request;
     x->task.body_bytes = x->received;
     /* Only a stream waits for its client. */

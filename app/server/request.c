@@ -142,12 +142,9 @@ weir_status request_read_common(api_request *request, weir_error *why)
     STATUS_TRY(field_number(body, "repetition_penalty", 0.01f, 100, &g->repetition_penalty, why));
     STATUS_TRY(field_number(body, "presence_penalty", -100, 100, &g->presence_penalty, why));
     STATUS_TRY(field_number(body, "frequency_penalty", -100, 100, &g->frequency_penalty, why));
+    STATUS_TRY(field_bits(body, "seed", &g->seed, why));
 
-    json_object *seed = NULL, *settings = NULL;
-    STATUS_TRY(field_of_type(body, "seed", json_type_int, &seed, why));
-    if (seed)
-        g->seed = json_object_get_int64(seed) < 0 ? (uint64_t)json_object_get_int64(seed)
-                                                  : json_object_get_uint64(seed);
+    json_object *settings = NULL;
     STATUS_TRY(field_of_type(body, "chat_template_kwargs", json_type_object, &settings, why));
     if (settings)
         merge_template_settings(request, settings);
@@ -277,6 +274,7 @@ static bool has_called(const json_object *chat)
 weir_status request_complete(api_request *request, weir_error *why)
 {
     weir_generation *g = &request->generation;
+    request->stream &= !request->counts_only;
     /* Some templates have no switch, and always open the reasoning. */
     const json_object *settings = json_member(request->chat, "chat_template_kwargs");
     if (request->thinking_off && !request->prompts && !json_flag(settings, "enable_thinking", true))

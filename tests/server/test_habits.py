@@ -24,7 +24,9 @@ def expected(limited_server):
 
 def begin(server, version, *headers):
     client = socket.create_connection(("127.0.0.1", server.port), PATIENCE)
-    client.sendall("\r\n".join([f"POST {CHAT} HTTP/{version}", *headers, "", ""]).encode())
+    client.sendall(
+        "\r\n".join([f"POST {CHAT} HTTP/{version}", "Host: localhost", *headers, "", ""]).encode()
+    )
     return client
 
 
@@ -62,6 +64,15 @@ def test_slashes_around_models(limited_server):
         assert limited_server.get(path).status == 404
 
 
+def test_whole_numbers_may_have_a_point(limited_server):
+    def sampled(kind, seed):
+        numbers = {"seed": seed, "max_tokens": 8, "top_k": 200, "n": 1, "temperature": 100}
+        body = BODY | {key: kind(value) for key, value in numbers.items()}
+        return answer(limited_server.post(CHAT, body))
+
+    assert sampled(float, -7) == sampled(int, -7) != sampled(float, 7) == sampled(int, 7)
+
+
 def test_expect_continue(limited_server, expected):
     data = TEXT.encode()
     client = begin(limited_server, "1.1", "Expect: 100-continue", f"Content-Length: {len(data)}")
@@ -88,7 +99,8 @@ def test_a_stream_over_http_1_0_ends_with_its_connection(limited_server):
 @pytest.mark.parametrize("header", ["Transfer-Encoding: gzip, chunked", "Content-Encoding: gzip"])
 def test_a_compressed_body_is_refused_at_once(limited_server, header):
     response = read_response(begin(limited_server, "1.1", header))
-    assert response.status == 400 and "gzip" in response.text
+    assert response.status in (400, 501)  # the second is libmicrohttpd's own, in later versions
+    assert header.split(":")[0] in response.text
 
 
 def test_a_key_from_a_file_with_windows_line_ends(weir, scripted_model):

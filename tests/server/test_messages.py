@@ -93,6 +93,12 @@ def test_models_and_other_paths_answer_in_this_apis_shape(client):
     assert raised.value.body["error"]["type"] == "not_found_error"
 
 
+def test_a_count_is_never_streamed(small_server):
+    body = {"messages": [user("Hi")], "stream": True}
+    counted = small_server.post("/v1/messages/count_tokens", body).json()
+    assert counted == {"input_tokens": count(chatml(user="Hi") + NO_THINKING)}
+
+
 def test_the_sdk_finds_the_requests_id(client, small_server):
     message = client.messages.create(model="any", max_tokens=1, messages=[user("Hi")])
     wait_until(lambda: f" id={message._request_id} " in small_server.log())

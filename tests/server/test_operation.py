@@ -134,7 +134,7 @@ def test_the_queue_and_the_connections_are_bounded(serving, scripted_model):
     with serving(scripted_model, "--memory", "500M") as server:
         with contextlib.ExitStack() as stack:
             for _ in range(48):
-                connect().sendall(f"POST {CHAT} HTTP/1.1\r\nContent-Length: 9\r\n\r\n".encode())
+                connect().sendall(f"POST {CHAT} HTTP/1.0\r\nContent-Length: 9\r\n\r\n".encode())
             wait_until(lambda: server.metrics()["weir_requests_in_flight"] == 48)
             response = server.post(CHAT, asking("Hi"))
             assert (response.status, response.headers["Retry-After"]) == (429, "1")
