@@ -101,6 +101,20 @@ static void check_record(const hub_cache *cache, const hub_listing *listing)
     listing_free(&kept);
 }
 
+/* With no record, the listing comes from the snapshot's own files. */
+static void check_inferred(const hub_cache *cache)
+{
+    hub_listing found = {0};
+    hub_selection selection;
+    if (record_read(cache, &found, NULL) == WEIR_OK &&
+        check_selection(cache, &found, NULL, HUB_WEIGHTS, &selection)) {
+        const hub_file *missing = select_first_missing(cache, &found);
+        REQUIRE(!missing || !file_exists(cache_snapshot_file(cache, missing->name).text) ||
+                file_is_folder(cache_snapshot_file(cache, missing->name).text));
+    }
+    listing_free(&found);
+}
+
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
 {
     (void)info, (void)kind, (void)place;
@@ -110,18 +124,16 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
 static void fill_cache(const hub_cache *cache, hub_listing *listing, const char *index_text)
 {
     REQUIRE(cache_create(cache, NULL) == WEIR_OK);
-    check_record(cache, listing);
     write_files(cache, listing);
+    check_inferred(cache);
+    check_record(cache, listing);
     hub_file *index = listing_find(listing, "model.safetensors.index.json");
     if (index && disk_replace_text(cache->folder.text, cache_snapshot_file(cache, index->name).text,
                                    index_text, NULL) == WEIR_OK) {
         index->bytes = strlen(index_text);
         check_selection(cache, listing, NULL, HUB_WEIGHTS, &(hub_selection){0});
     }
-    const file_path snapshots = file_join(cache->folder.text, "snapshots");
-    const file_path blobs = file_join(cache->folder.text, "blobs");
-    REQUIRE(nftw(snapshots.text, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0);
-    REQUIRE(nftw(blobs.text, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0);
+    REQUIRE(nftw(cache->folder.text, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0);
 }
 
 /* Three lines: a quant, a page of the listing, and the index of shards. */
