@@ -57,7 +57,9 @@ include(cmake/cuda.cmake)
 include(cmake/tenstorrent.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/backend/(cpu/portable|cpu/vector|cuda|tenstorrent)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/backend/") # kernels and plug-ins are built apart
+file(GLOB backend_sources CONFIGURE_DEPENDS src/backend/*.c src/backend/cpu/*.c)
+list(APPEND library_sources ${backend_sources})
 add_library(weir_objects OBJECT ${library_sources})
 target_link_libraries(weir_objects PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m
                                           ${CMAKE_DL_LIBS})

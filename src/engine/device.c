@@ -243,12 +243,16 @@ static void plan_slots(weir_model *model, const device_seams *seams, const store
 static void admit_experts(weir_model *model)
 {
     model_decoder *decoder = model->decoder;
-    for (size_t i = 0; i < spec_layers_in_use(&decoder->spec); i++)
-        decoder->routed[i].side = !model->device_facts.own_rounding || !decoder->routed[i].n_experts
-                                      ? EXPERTS_ON_EITHER_SIDE
-                                  : decoder_check_experts(decoder, i, NULL) == WEIR_OK
-                                      ? EXPERTS_ON_DEVICE
-                                      : EXPERTS_ON_HOST;
+    for (size_t i = 0; i < spec_layers_in_use(&decoder->spec); i++) {
+        store_layer *layer = &decoder->routed[i];
+        if (!model->sides[SIDE_DEVICE] || !layer->n_experts)
+            layer->side = EXPERTS_ON_EITHER_SIDE;
+        else if (decoder_check_experts(decoder, i, NULL) != WEIR_OK)
+            layer->side = EXPERTS_ON_HOST;
+        else
+            layer->side =
+                model->device_facts.own_rounding ? EXPERTS_ON_DEVICE : EXPERTS_ON_EITHER_SIDE;
+    }
 }
 
 /* The layers up to the last that has a block which the device lacks. */

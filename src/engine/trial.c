@@ -363,10 +363,10 @@ static void try_layer(trial *t, size_t layer)
     try_matmul_heads(t, &latent->keys, false);
     try_matmul_heads(t, &latent->values, false);
     try_ffn(t, &weights->ffn);
-    if (own->n_experts) {
+    if (own->n_experts)
         try_route(t, own);
+    if (store_layer_has_slots(&t->decoder->routed[layer]))
         try_experts(t, &t->decoder->routed[layer]);
-    }
     if (own->mixer == MIXER_ATTENTION)
         try_attention(t, own->heads);
     else if (own->mixer == MIXER_LATENT)
@@ -390,6 +390,7 @@ weir_status trial_run(const model_decoder *decoder, thread_team *team, bool own_
         t.n_tried = 0;
         try_rows(&t);
         try_matmul(&t, &decoder->head, false);
+        try_matmul(&t, &decoder->mtp.join, false);
         for (size_t layer = decoder->n_host_layers; layer < spec_layers_in_use(&decoder->spec);
              layer++)
             try_layer(&t, layer);

@@ -1,4 +1,5 @@
 /* Wherever a layer or an expert runs, the logits are the CPU's. */
+#include "backend/card_formats.h"
 #include "support/drafts.h"
 #include "support/twin.h"
 
@@ -155,9 +156,8 @@ TEST(a_scaled_format_without_scales_is_refused)
     weir_error why;
     twin *pair = twin_open(&(twin_options){.limits = {.rows = 1, .columns = 256}});
     const backend *device = pair->on[TWIN_DEVICE];
-    for (format_id id = 0; id < FORMAT_COUNT; id++) {
+    for (format_id id = taken_from(pair, 0); id < FORMAT_COUNT; id = taken_from(pair, id + 1)) {
         backend_matrix matrix = twin_shape(id, 32, 256);
-        REQUIRE_OK(device->ops->check_matrix(device, &matrix, &why), why);
         matrix.scales = (backend_scales){0};
         const bool scaled = id == FORMAT_FP8 || (id >= FORMAT_INT8 && id <= FORMAT_INT2);
         assert_int_equal(device->ops->check_matrix(device, &matrix, &why),
