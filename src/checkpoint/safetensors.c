@@ -2,6 +2,7 @@
  * JSON, and the data. */
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/size.h"
 #include "checkpoint/container.h"
@@ -190,6 +191,20 @@ static weir_status add_files(checkpoint *source, weir_error *why)
     return status;
 }
 
+/* The vocabulary and the template are read as text, which would wait for a pipe or a terminal. */
+static weir_status refuse_special_file(void *context, const char *name, weir_error *why)
+{
+    const file_path path = file_join(((const checkpoint *)context)->path, name);
+    const bool is_text = file_has_suffix(name, ".json") || file_has_suffix(name, ".jinja") ||
+                         file_has_suffix(name, ".model");
+    struct stat facts;
+    if (!is_text || stat(path.text, &facts) != 0 || S_ISREG(facts.st_mode) ||
+        S_ISDIR(facts.st_mode))
+        return WEIR_OK;
+    return status_fail(why, WEIR_BAD_FILE,
+                       "%s: not a regular file; take it out of the model's folder", path.text);
+}
+
 weir_status safetensors_read(checkpoint *source, const char *folder, checkpoint_depth depth,
                              weir_error *why)
 {
@@ -199,6 +214,7 @@ weir_status safetensors_read(checkpoint *source, const char *folder, checkpoint_
     source->metadata_path = mem_copy_text(source->budget, config.text, strlen(config.text));
     if (!source->path || !source->metadata_path)
         return status_no_memory(why, folder);
+    STATUS_TRY(reader_list_folder(folder, "", refuse_special_file, source, why));
     reader_json settings;
     STATUS_TRY(reader_read_json(source, "config.json", &settings, why));
     source->metadata = settings.object;

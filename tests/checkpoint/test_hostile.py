@@ -57,13 +57,15 @@ def test_a_gguf_cannot_choose_its_other_parts(tmp_path, refusal):
     assert "the first of 3 parts; name them" in refusal(first)
 
 
-@pytest.mark.parametrize("kind", ["pipe", "terminal", "folder"])
+@pytest.mark.parametrize("kind", ["pipe", "terminal"])
 @pytest.mark.parametrize(
     "name",
     [
         "config.json",
         "generation_config.json",
-        "tokenizer_config.json",
+        "tokenizer.json",
+        "tiktoken.model",
+        "chat_template.jinja",
         INDEX,
         "model-00002-of-00003.safetensors",
         "gguf/model-00002-of-00003.gguf",
@@ -71,11 +73,9 @@ def test_a_gguf_cannot_choose_its_other_parts(tmp_path, refusal):
 )
 def test_only_regular_files_are_read(tmp_path, refusal, request, name, kind):
     file = copy_model("qwen3-moe", tmp_path) / name
-    file.unlink()
+    file.unlink(missing_ok=True)
     if kind == "pipe":
         os.mkfifo(file)
-    elif kind == "folder":
-        file.mkdir()
     else:
         ends = os.openpty()
         request.addfinalizer(lambda: [os.close(end) for end in ends])

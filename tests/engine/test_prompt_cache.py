@@ -303,3 +303,10 @@ def test_version_1_still_opens(run, cache, model):
         data[KEY] = key
         (folder / path.name).write_bytes(data)
     assert run(model, IDS[:100]) == 99
+
+
+def test_a_label_that_is_a_pipe_is_not_waited_for(weir_json, run, cache):
+    run("qwen3", IDS[:100])
+    replace_with_pipe(entries(cache, "model")[0])
+    (listed,) = weir_json("cache", "--cache-dir", cache, timeout=120)["models"]
+    assert listed["model"] == "" and listed["files"] == len(entries(cache))
