@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -52,17 +53,21 @@ weir_status json_parse(const char *text, size_t length, const char *name, json_o
     json_tokener *tokener = json_tokener_new_ex(JSON_MAX_DEPTH);
     if (!tokener)
         return status_no_memory(why, name);
+    errno = 0;
     json_object *value = json_tokener_parse_ex(tokener, text, (int)length);
     const size_t end = json_tokener_get_parse_end(tokener);
     if (json_tokener_get_error(tokener) == json_tokener_continue)
         value = json_tokener_parse_ex(tokener, "", 1); /* says that the text has ended */
     const enum json_tokener_error error = json_tokener_get_error(tokener);
+    const bool lacked_memory = errno == ENOMEM; /* json-c 0.16 has no error of its own for that */
     json_tokener_free(tokener);
     if (error == json_tokener_success && end >= length) {
         *out = value;
         return WEIR_OK;
     }
     json_object_put(value);
+    if (lacked_memory)
+        return status_no_memory(why, name);
     if (error == json_tokener_error_depth)
         return status_fail(why, WEIR_UNSUPPORTED, "%s: JSON nests deeper than the limit of %d",
                            name, JSON_MAX_DEPTH);
