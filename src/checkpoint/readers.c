@@ -16,53 +16,8 @@ weir_status reader_headers_too_long(const char *path, weir_error *why)
                        path, size_format(READER_MAX_HEADERS).text);
 }
 
-static weir_status check_room(const checkpoint *source, size_t bytes, const char *name,
-                              weir_error *why)
-{
-    if (bytes > JSON_MAX_TREE_BYTES - source->json_bytes)
-        return status_fail(why, WEIR_UNSUPPORTED,
-                           "%s: has too many values; a model's settings and headers are limited "
-                           "to %s in memory",
-                           name, size_format(JSON_MAX_TREE_BYTES).text);
-    if (source->budget && bytes > mem_available(source->budget))
-        return status_no_memory(why, name);
-    return WEIR_OK;
-}
-
-weir_status reader_charge(checkpoint *source, size_t bytes, const char *name, weir_error *why)
-{
-    STATUS_TRY(check_room(source, bytes, name, why));
-    source->json_bytes += bytes;
-    if (source->budget)
-        source->budget->used += bytes;
-    return WEIR_OK;
-}
-
-void reader_refund(checkpoint *source, size_t bytes)
-{
-    source->json_bytes -= bytes;
-    if (source->budget)
-        source->budget->used -= bytes;
-}
-
-weir_status reader_parse_json(const checkpoint *source, const char *text, size_t length,
-                              const char *name, reader_json *out, weir_error *why)
-{
-    *out = (reader_json){0};
-    const size_t bytes = json_tree_bytes(text, length);
-    json_object *value;
-    STATUS_TRY(check_room(source, bytes, name, why));
-    STATUS_TRY(json_parse(text, length, name, &value, why));
-    if (json_object_is_type(value, json_type_object)) {
-        *out = (reader_json){value, bytes};
-        return WEIR_OK;
-    }
-    json_object_put(value);
-    return status_fail(why, WEIR_BAD_FILE, "%s: must hold a JSON object; download it again", name);
-}
-
 /* A folder of the hub's cache that is copied without its blobs has only such links. */
-static weir_status refuse_broken_link(const char *path, weir_error *why)
+weir_status reader_refuse_broken_link(const char *path, weir_error *why)
 {
     struct stat facts;
     if (lstat(path, &facts) != 0 || file_exists(path))
@@ -73,21 +28,6 @@ static weir_status refuse_broken_link(const char *path, weir_error *why)
                        path);
 }
 
-weir_status reader_read_json(const checkpoint *source, const char *name, reader_json *out,
-                             weir_error *why)
-{
-    *out = (reader_json){0};
-    const file_path path = file_join(source->path, name);
-    if (!file_exists(path.text))
-        return refuse_broken_link(path.text, why);
-    strbuf text = {.budget = source->budget};
-    weir_status status = json_read_file(path.text, &text, why);
-    if (status == WEIR_OK)
-        status = reader_parse_json(source, text.bytes, text.length, path.text, out, why);
-    strbuf_free(&text);
-    return status;
-}
-
 weir_status reader_add_file(checkpoint *source, const char *path, const file_handle **out,
                             uint8_t start[READER_START_BYTES], weir_error *why)
 {
@@ -95,7 +35,7 @@ weir_status reader_add_file(checkpoint *source, const char *path, const file_han
         return status_fail(why, WEIR_UNSUPPORTED, "%s: a model is limited to %d files", path,
                            CHECKPOINT_MAX_FILES);
     file_handle *file = &source->files[source->n_files];
-    STATUS_TRY(refuse_broken_link(path, why));
+    STATUS_TRY(reader_refuse_broken_link(path, why));
     STATUS_TRY(file_open(file, source->budget, path, source->faults, why));
     source->n_files++;
     if (file->bytes == 0)
@@ -211,7 +151,7 @@ file_path reader_part_path(const char *path, const char *suffix, unsigned part)
 
 weir_status reader_missing_part(const char *path, weir_error *why)
 {
-    STATUS_TRY(refuse_broken_link(path, why));
+    STATUS_TRY(reader_refuse_broken_link(path, why));
     return status_fail(why, WEIR_BAD_FILE,
                        "%s: this shard of the model is missing; download it into the same folder",
                        path);

@@ -14,22 +14,6 @@ enum { READER_START_BYTES = 24 };
 #define READER_MAX_HEADERS ((uint64_t)256 << 20)
 weir_status reader_headers_too_long(const char *path, weir_error *why);
 
-/* Counts json-c's allocations against the budget. Closing the checkpoint refunds what is left. */
-weir_status reader_charge(checkpoint *source, size_t bytes, const char *name, weir_error *why);
-void reader_refund(checkpoint *source, size_t bytes);
-
-/* A JSON object, and the charge for it, which the caller makes if it keeps the object. */
-typedef struct {
-    json_object *object;
-    size_t bytes;
-} reader_json;
-
-/* Each refuses what the budget has no room for. Without such a file, the object is NULL. */
-weir_status reader_parse_json(const checkpoint *source, const char *text, size_t length,
-                              const char *name, reader_json *out, weir_error *why);
-weir_status reader_read_json(const checkpoint *source, const char *name, reader_json *out,
-                             weir_error *why);
-
 /* Opens one more file and reads its first bytes. Refuses an empty file and an LFS pointer. */
 weir_status reader_add_file(checkpoint *source, const char *path, const file_handle **out,
                             uint8_t start[READER_START_BYTES], weir_error *why);
@@ -57,3 +41,22 @@ bool reader_parse_part(const char *path, const char *suffix, unsigned *part, uns
 file_path reader_part_path(const char *path, const char *suffix, unsigned part);
 
 weir_status reader_missing_part(const char *path, weir_error *why);
+weir_status reader_refuse_broken_link(const char *path, weir_error *why);
+
+/* ---- reader_json.c ---- */
+
+/* Counts json-c's allocations against the budget. Closing the checkpoint refunds what is left. */
+weir_status reader_charge(checkpoint *source, size_t bytes, const char *name, weir_error *why);
+void reader_refund(checkpoint *source, size_t bytes);
+
+/* A JSON object, and the charge for it, which the caller makes if it keeps the object. */
+typedef struct {
+    json_object *object;
+    size_t bytes;
+} reader_json;
+
+/* Each refuses what the budget has no room for. Without such a file, the object is NULL. */
+weir_status reader_parse_json(const checkpoint *source, const char *text, size_t length,
+                              const char *name, reader_json *out, weir_error *why);
+weir_status reader_read_json(const checkpoint *source, const char *name, reader_json *out,
+                             weir_error *why);
