@@ -54,14 +54,17 @@ test: .venv/installed
 CLANG_BUILD ?= $(BUILD)-clang
 CLANG_TARGETS = weir weir-tensix test_team test_topology
 
-# One build stands for both another compiler and another system.
+# One build stands for both another compiler and another system. `lint` never sees the fallbacks,
+# so clang-tidy gets them here.
 test-clang: .venv/installed
-	@scripts/install-packages.sh build test clang
+	@scripts/install-packages.sh build test lint clang
 	@$(CONFIGURE) $(CMAKE_FLAGS)
 	@cmake --build $(BUILD) --parallel $(JOBS) --target weir
 	@cmake -S . -B $(CLANG_BUILD) --log-level=WARNING -DWEIR_TESTS=ON -DWEIR_CUDA=OFF \
 		-DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DWEIR_POSIX_ONLY=ON $(CMAKE_FLAGS)
 	@cmake --build $(CLANG_BUILD) --parallel $(JOBS) --target $(CLANG_TARGETS)
+	@clang-tidy --quiet -p $(CLANG_BUILD) --extra-arg=-fno-caret-diagnostics \
+		$$(grep -l WEIR_LINUX src/base/*.c)
 	@WEIR_BUILD=$(BUILD) WEIR_CLANG_BUILD=$(CLANG_BUILD) .venv/bin/python -m pytest \
 		--numprocesses $(JOBS) tests/install/test_clang.py $(PYTEST_FLAGS)
 
@@ -79,7 +82,7 @@ test-aarch64: .venv/installed
 	@cmake --build $(AARCH64_BUILD) --parallel $(JOBS) --target $(AARCH64_TARGETS)
 	@clang-tidy --quiet -p $(AARCH64_BUILD) --extra-arg=-fno-caret-diagnostics \
 		--extra-arg=-Wno-ignored-optimization-argument \
-		src/backend/cpu/tiers.c src/backend/cpu/vector/attention.c
+		src/backend/cpu/tiers.c src/backend/cpu/vector/attention.c src/base/system_linux.c
 	@WEIR_BUILD=$(BUILD) WEIR_AARCH64_BUILD=$(AARCH64_BUILD) .venv/bin/python -m pytest \
 		--numprocesses $(JOBS) tests/backend/test_aarch64.py $(PYTEST_FLAGS)
 
