@@ -9,6 +9,9 @@
 
 enum { MAX_THREADS = 1024 };
 
+/* For the headers and the vocabulary, so that a low ceiling is refused with one that works. */
+#define LEAST_OPENING_BYTES (256 * MIB)
+
 void engine_copy_sized(void *to, const void *from)
 {
     if (!from)
@@ -117,8 +120,6 @@ static weir_status open_host(weir_model *model, const weir_options *options,
     if (seams->wrap_backend)
         model->sides[SIDE_HOST] = seams->wrap_backend(model->sides[SIDE_HOST]);
     model->decoder->n_threads = n_threads;
-    model->ceiling = options->memory_bytes ? size_min(options->memory_bytes, SIZE_MAX / 4)
-                                           : system_default_ceiling();
     return WEIR_OK;
 }
 
@@ -129,7 +130,11 @@ static weir_status prepare(weir_model *model, const char *path, const weir_optio
     STATUS_TRY(check_options(options, why));
     STATUS_TRY(drafting_check_options(options, why));
     STATUS_TRY(choose_tier(options->cpu_tier, &model->tier, why));
+    model->ceiling = options->memory_bytes ? size_min(options->memory_bytes, SIZE_MAX / 4)
+                                           : system_default_ceiling();
+    model->budget.limit = size_max(model->ceiling, LEAST_OPENING_BYTES);
     STATUS_TRY(open_files(model, path, seams->files, why));
+    model->budget.limit = SIZE_MAX / 2; /* until the plan */
     if (!is_unset_or(options->resident_format, "stored"))
         decoder_pack_resident(model->decoder, format_get(FORMAT_Q8_0));
     STATUS_TRY(choose_pages(model, options, why));
@@ -192,7 +197,6 @@ static weir_status create(const char *path, const weir_options *options, const e
     weir_model *model = *out = mem_alloc(NULL, 1, sizeof *model);
     if (!model)
         return status_no_memory(why, path);
-    model->budget.limit = SIZE_MAX / 2; /* until the headers say what the ceiling must hold */
     model->budget.fail_countdown = seams->failing_allocation;
     model->progress = settings.progress;
     model->warning = settings.warning;

@@ -95,6 +95,19 @@ def test_json_is_measured_before_it_is_parsed(tmp_path, peak, start, item, count
     assert "config.json: has too many values" in message and size < 100 * MIB
 
 
+@pytest.mark.parametrize("name", ["config.json", "model.gguf"])
+def test_settings_are_read_within_the_ceiling(tmp_path, peak, name):
+    """Either file would take more than that once parsed, though it is within the fixed limits."""
+    array = struct.pack("<IIQ", ARRAY, BYTE, 1024) + bytes(1024)
+    content = {
+        "config.json": b'{"a":[' + b"{}," * 500_000 + b"0]}",
+        "model.gguf": gguf_header([gguf_text(f"k{i}") + array for i in range(6000)]),
+    }
+    (tmp_path / name).write_bytes(content[name])
+    message, size = peak("plan", tmp_path, "--memory", "256M")
+    assert f"{name}; raise --memory" in message and size <= 256 * MIB
+
+
 def test_the_headers_of_all_parts_are_limited_together(tmp_path, refusal):
     """Each part ends in an array of zeros, and neither is too long by itself."""
     split = [gguf_key("split.count", 2)]
