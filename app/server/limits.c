@@ -2,9 +2,6 @@
 
 #include "base/system.h"
 
-/* What json-c 0.16 takes on a 64-bit machine, with the heap's own overhead. */
-enum { OBJECT_BYTES = 900, ARRAY_BYTES = 400, VALUE_BYTES = 128, KEY_BYTES = 200 };
-
 enum {
     STACK_IN_USE = 48 * KIB, /* by a connection's thread */
     SPARE_CONNECTIONS = 16,  /* so that /health answers while the queue is full */
@@ -38,27 +35,7 @@ size_t limits_ceiling_leaving(size_t bytes, unsigned parallel)
 
 size_t limits_tree_bytes(const char *text, size_t length)
 {
-    size_t bytes = length;
-    /* json-c also takes comments and single quotes. After one, a quote may not open a string. */
-    bool quoted = false, plain = true;
-    for (size_t i = 0; i < length; i++) {
-        const char c = text[i];
-        if (quoted && c == '\\')
-            i++;
-        else if (c == '"')
-            quoted = plain && !quoted;
-        else if (quoted)
-            continue;
-        else if (c == '/' || c == '\'')
-            plain = false;
-        else
-            bytes += c == '{'   ? OBJECT_BYTES + VALUE_BYTES
-                     : c == '[' ? ARRAY_BYTES + VALUE_BYTES
-                     : c == ',' ? VALUE_BYTES
-                     : c == ':' ? KEY_BYTES
-                                : 0;
-    }
-    return bytes;
+    return json_tree_bytes(text, length) - length; /* the parser's own buffer is soon freed */
 }
 
 size_t limits_arguments_bytes(const json_object *chat)
