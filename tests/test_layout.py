@@ -80,7 +80,7 @@ def test_a_back_end_keeps_its_headers_to_itself():
 
 def test_the_decoder_knows_no_family_by_name():
     files = (ROOT / "src/model/families").glob("*.c")
-    names = {re.sub(r"\d+", "", path.stem) for path in files} - {"families", "standard"}
+    names = {re.sub(r"\d+", "", path.stem) for path in files} - {"families", "standard", "sampling"}
     # llama3 is a kind of RoPE scaling, which any family's config may ask for.
     found = matches(rf"(?i)(?:{'|'.join(names)})(?!(?<=llama)3)", "src/model", "src/store")
     assert {path.rpartition("/")[0] for path, _ in found} == {"src/model/families"}

@@ -1,54 +1,6 @@
 #include "engine/defaults.h"
 
-#include <string.h>
-
-#include "base/size.h"
-
-enum { MAX_NAMES = 6 };
-
-/* What a publisher recommends. Converted files often lose generation_config.json, and a reasoning
- * model that is decoded greedily falls into loops. */
-typedef struct {
-    const char *names[MAX_NAMES]; /* model types, and GGUF pre-tokenizers or architectures */
-    float temperature, top_p;
-    int32_t top_k;
-} family_sampling;
-
-static const family_sampling families[] = {
-    {{"glm_moe_dsa", "glm4_moe_lite", "glm-dsa", "glm4"}, 1, 0.95f, 0},
-    {{"kimi_k2", "kimi-k2"}, 0.6f, 1, 0},
-    {{"deepseek_v3", "deepseek2"}, 0.6f, 0.95f, 0},
-    {{"deepseek_v32", "deepseek32"}, 1, 0.95f, 0},
-    {{"kolibri1", "kolibri"}, 1, 0.97f, 128},
-    {{"qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text", "qwen35", "qwen35moe"},
-     1,
-     0.95f,
-     20},
-};
-
-static const family_sampling greedy = {.top_p = 1};
-
-static const family_sampling *find_named(const char *name, const family_sampling *fallback)
-{
-    for (const family_sampling *row = families; row < families + COUNT_OF(families); row++)
-        for (size_t i = 0; i < MAX_NAMES && row->names[i]; i++)
-            if (strcmp(row->names[i], name) == 0)
-                return row;
-    return fallback;
-}
-
-static const family_sampling *find_family(const checkpoint *source)
-{
-    const json_object *metadata = source->metadata;
-    if (source->kind != CHECKPOINT_GGUF)
-        return find_named(json_text(metadata, "model_type", ""), &greedy);
-    const char *architecture = json_text(metadata, "general.architecture", "");
-    const family_sampling *family = find_named(architecture, &greedy);
-    /* Kimi-K2 and GLM-4.7-Flash are filed under DeepSeek's architecture. */
-    if (strcmp(architecture, "deepseek2") == 0)
-        return find_named(json_text(metadata, "tokenizer.ggml.pre", ""), family);
-    return family;
-}
+#include "model/families/sampling.h"
 
 /* After a failure, `status` keeps the first cause. */
 typedef struct {
@@ -126,7 +78,7 @@ static void read_generation_config(settings_file *file, const family_sampling *f
     const json_object *flag = json_member(file->object, "do_sample");
     if (flag && !json_object_is_type(flag, json_type_boolean))
         refuse(file, "do_sample", "true or false");
-    const bool known = family != &greedy;
+    const bool known = family->names[0] != NULL;
     const bool samples =
         json_flag(file->object, "do_sample", known || json_member(file->object, "temperature"));
     /* Without a family, what the file leaves out is as transformers has it. */
@@ -147,14 +99,14 @@ weir_status defaults_read(const checkpoint *source, generation_defaults *out, we
     static const char name[] = "generation_config.json";
     settings_file metadata = {source->metadata, source->metadata_path, WEIR_OK, why};
     if (source->kind == CHECKPOINT_GGUF) {
-        read_gguf(&metadata, find_family(source), out);
+        read_gguf(&metadata, sampling_of_family(source), out);
         return metadata.status;
     }
     json_object *object;
     STATUS_TRY(checkpoint_read_json(source, name, &object, why));
     const file_path path = file_join(source->path, name);
     settings_file file = {object, path.text, WEIR_OK, why};
-    read_generation_config(&file, find_family(source), out);
+    read_generation_config(&file, sampling_of_family(source), out);
     json_object_put(object);
     STATUS_TRY(file.status);
     add_end_tokens(&metadata, "eos_token_id", out);

@@ -313,7 +313,8 @@ void generator_take(generator *g)
     g->since = clock_seconds();
 }
 
-weir_status generator_advance(generator *g, weir_error *why)
+/* Evaluates the tokens that the state lacks, and takes the next. */
+static weir_status generator_advance(generator *g, weir_error *why)
 {
     const pass_span work = {.sequence = g->sequence,
                             .end = g->n_tokens,

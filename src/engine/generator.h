@@ -61,9 +61,6 @@ bool generator_see(void *context, size_t position, const float *logits);
 /* Adds that token to the reply, once its pass has committed. */
 void generator_take(generator *g);
 
-/* Evaluates the tokens that the state lacks, and takes the next. */
-weir_status generator_advance(generator *g, weir_error *why);
-
 /* One pass of a reply that has begun, with a draft if one pays, and the tokens that it gives. */
 weir_status generator_step(generator *g, weir_error *why);
 
