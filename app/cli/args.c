@@ -114,7 +114,10 @@ static args_result take_operands(const cli_command *command, int count, char **o
     }
     if (count > most) {
         args_usage_error(command->name, "unexpected argument '%s'%s", operands[most],
-                         most == 2 ? "; put the prompt in quotes" : "");
+                         most == 2 ? "; put the prompt in quotes"
+                         : (command->groups & GROUP_FILE)
+                             ? "; give a text with --file, where - is standard input"
+                             : "");
         return ARGS_WRONG;
     }
     out->model = count > 0 ? operands[0] : NULL;
@@ -174,8 +177,13 @@ args_result args_parse(const cli_command *command, int argc, char **argv, cli_ar
     out->generation.n_stops = out->stops.count;
     out->load.mirrors = out->mirrors.items;
     out->load.n_mirrors = out->mirrors.count;
-    out->usual_cache_folder = settings_in_user_cache("weir");
-    if (out->no_cache || !out->load.cache_folder || !*out->load.cache_folder)
-        out->load.cache_folder = out->no_cache ? NULL : out->usual_cache_folder.text;
+    const char *folder = out->load.cache_folder;
+    if (!folder || !*folder || *folder == '~') { /* which shells leave alone in --cache-dir=~/x */
+        out->cache_folder =
+            folder && *folder ? settings_expand_path(folder) : settings_in_user_cache("weir");
+        out->load.cache_folder = out->cache_folder.text;
+    }
+    if (out->no_cache)
+        out->load.cache_folder = NULL;
     return take_operands(command, argc - optind, argv + optind, out);
 }

@@ -39,7 +39,7 @@ typedef struct {
     weir_options load;
     weir_generation generation; /* with a random seed, unless one was given */
     args_list stops, mirrors;
-    file_path usual_cache_folder;
+    file_path cache_folder;
     const char *revision;
     const char *system, *think, *template_file, *schema_file;
     const char *ids_file, *text_file, *messages_file, *logits_file, *against;

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 
@@ -62,8 +63,17 @@ static int dispatch(int argc, char **argv)
     return args_usage_error("", "there is no command '%s'", argv[1]);
 }
 
+/* A file of ours would otherwise take a closed stream's number. Using the stream still fails. */
+static void occupy_closed_streams(void)
+{
+    for (int stream = 0; stream < 3; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", stream == 0 ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv)
 {
+    occupy_closed_streams();
     signal(SIGXFSZ, SIG_IGN); /* so that a write past `ulimit -f` fails as any other does */
     const int status = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout))

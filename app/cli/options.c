@@ -63,7 +63,7 @@ static const option_row options[] = {
     {"resident-format", 0, GROUP_LOAD, OPTION_CHOICE, AT(load.resident_format), "stored|q8_0", "q8_0 quantises a float dense part: faster, less exact", 0, 0},
     {"kv-format", 0, GROUP_LOAD, OPTION_CHOICE, AT(load.kv_format), "f16|q8_0", "q8_0 nearly halves the context's memory: less exact", 0, 0},
     {"dense-attention", 0, GROUP_LOAD, OPTION_FLAG, AT(load.dense_attention), NULL, "attend to every position where the indexer is absent", 0, 0},
-    {"draft", 0, GROUP_LOAD, OPTION_CHOICE, AT(load.draft), "auto|off|mtp|lookup", "guess tokens ahead; never changes a reply (default: auto)", 0, 0},
+    {"draft", 0, GROUP_LOAD, OPTION_CHOICE, AT(load.draft), "auto|off|mtp|lookup", "guess tokens ahead, to decode faster (default: auto)", 0, 0},
     {"draft-rows", 0, GROUP_LOAD, OPTION_COUNT, AT(load.draft_rows), "N", "rows of a verifying pass; 1 guesses nothing (default: 4)", 1, 16},
     {"draft-tau", 0, GROUP_LOAD, OPTION_REAL, AT(load.draft_tau), "X", "guess on while the confidence is at least X (default: 0.6)", 0, 1},
     {"mirror", 0, GROUP_LOAD, OPTION_PATHS, AT(mirrors), "DIR", "a copy of the weights on another disk; may be repeated", 0, 0},

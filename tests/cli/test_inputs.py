@@ -80,3 +80,21 @@ def test_a_reader_that_has_left_ends_the_reply(build):
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, restore_signals=False)
     os.close(writer)
     assert done.returncode == 1 and b"cannot write to standard output" in done.stderr
+
+
+def test_a_closed_standard_input_is_not_a_file_of_the_models(shell):
+    done = shell('"$0" chat "$1" <&-')
+    assert done.returncode == 1
+    assert "Bad file descriptor" in done.stderr
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(shell, tmp_path):
+    ids = json.dumps(list(range(1, 200)))
+    done = shell(f'echo {ids} | HOME=$PWD/home "$0" run "$1" --ids - -n 1 --cache-dir=~/kept')
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "home/kept").is_dir()
+    assert not (tmp_path / "~").exists()
+
+
+def test_a_text_as_an_operand_is_pointed_to_its_option(weir):
+    assert "--file" in weir("tokenize", MODEL, "hello", status=2).stderr
