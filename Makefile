@@ -18,7 +18,7 @@ CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING \
 	-DWEIR_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)'
 
 .PHONY: all run install package test test-aarch64 test-clang test-cuda cuda-bundle device-suite \
-	tenstorrent test-tenstorrent lint clean
+	tenstorrent test-tenstorrent fuzz coverage lint clean
 MAKEFLAGS += --no-print-directory
 
 all:
@@ -121,6 +121,22 @@ test-tenstorrent: .venv/installed tenstorrent
 		-k '(not test_program or test_tt_) $(if $(filter wolfpine,$(SIMULATOR)),and not (slow_ or own_rounding))' \
 		$(PYTEST_FLAGS)
 
+FUZZ_BUILD ?= $(BUILD)-fuzz
+
+fuzz:
+	@scripts/install-packages.sh build test clang
+	@cmake -S . -B $(FUZZ_BUILD) --log-level=WARNING -DWEIR_FUZZ=ON -DCMAKE_C_COMPILER=clang \
+		$(CMAKE_FLAGS)
+	@cmake --build $(FUZZ_BUILD) --parallel $(JOBS) --target fuzzers
+	@python3 scripts/fuzz.py $(FUZZ_BUILD) --jobs $(JOBS) $(FUZZ_FLAGS)
+
+COVERAGE_BUILD ?= $(BUILD)-coverage
+
+coverage:
+	@[ ! -d $(COVERAGE_BUILD) ] || find $(COVERAGE_BUILD) -name '*.gcda' -delete
+	@$(MAKE) test BUILD=$(COVERAGE_BUILD) CMAKE_FLAGS='-DWEIR_COVERAGE=ON $(CMAKE_FLAGS)'
+	@python3 scripts/line_coverage.py $(COVERAGE_BUILD)
+
 C_FILES = $(shell find app bench examples include src tests -name '*.[ch]')
 CXX_FILES = $(shell find src tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
@@ -139,4 +155,4 @@ lint: .venv/installed
 		--extra-arg=-fno-caret-diagnostics $(CUDA_INCLUDE:%=--extra-arg=-isystem%)
 
 clean:
-	rm -rf $(BUILD) $(AARCH64_BUILD) $(CLANG_BUILD)
+	rm -rf $(BUILD) $(AARCH64_BUILD) $(CLANG_BUILD) $(FUZZ_BUILD) $(COVERAGE_BUILD)

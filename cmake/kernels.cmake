@@ -24,6 +24,8 @@ function(add_kernels build)
       $<$<C_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   elseif(WEIR_SANITIZE_THREADS AND arg_VECTORS) # --cpu-tier portable checks the same accesses
     target_compile_options(kernels_${build} PRIVATE -g0 -fno-sanitize=thread)
+  elseif(WEIR_COVERAGE) # atomic counts are too slow for their loops
+    target_compile_options(kernels_${build} PRIVATE -fprofile-update=single)
   elseif(WEIR_FUZZ AND arg_VECTORS) # the fuzz targets take the portable tier
     target_compile_options(kernels_${build} PRIVATE -g0 -O0 -fno-sanitize=all)
   elseif(WEIR_FUZZ) # their accesses are checked, but their loops would only mislead the search

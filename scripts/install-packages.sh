@@ -49,6 +49,7 @@ for step in "$@"; do
         need "Python 3 with venv" python3-venv python3 -c 'import ensurepip'
         need "GNU time" time env time -f %M true
         need "a C++ compiler" g++ "${CXX:-c++}" -E -include vector -x c++ /dev/null
+        program openssl openssl
         library cmocka libcmocka-dev
         header simde/simde-features.h libsimde-dev
         ;;
