@@ -99,6 +99,9 @@ void response_read_header(response_headers *headers, const char *line, strbuf *n
         read_reason(headers, reason);
     if (links && next_page)
         read_links(links, next_page);
-    headers->are_whole = !line[strspn(line, "\r\n")];
+    /* A proxy's answer may come before the server's, and trailers after it. */
+    if (after(line, "HTTP/"))
+        headers->are_whole = false;
+    headers->are_whole |= !line[strspn(line, "\r\n")];
     headers->unknown_revision |= after(after(line, "X-Error-Code:"), "RevisionNotFound") != NULL;
 }

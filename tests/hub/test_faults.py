@@ -127,3 +127,11 @@ def test_relative_redirects(hub, pull, model):
         WEIGHTS: [Fault(301, {"Location": f"{hub.url[5:]}/acme/model/resolve/{commit}/{WEIGHTS}"})],
     }
     assert content_of(pull("acme/model")) == model and not any(hub.faults.values())
+
+
+def test_a_trailer_is_not_taken_for_cut_headers(hub, pull, model):
+    body = json.dumps({"sha": hub.refs["acme/model"]["main"]}).encode()
+    chunks = b"%x\r\n%s\r\n0\r\nServer-Timing: total;dur=1\r\n\r\n" % (len(body), body)
+    hub.faults["revision"] = [Fault(raw=STARTED + b"Transfer-Encoding: chunked\r\n\r\n" + chunks)]
+    assert content_of(pull("acme/model")) == model
+    assert len(hub.ranges("revision")) == 1
