@@ -83,13 +83,29 @@ bool quant_is_model(const char *name)
     return part == 1 && (!strcasestr(name, "imatrix") || label_of(name).text[0]);
 }
 
-/* Counts the models that answer to `quant`, or all of them for NULL, and gives the last. */
+static bool is_mtp_head(const char *name)
+{
+    return !strncmp(file_base_name(name), "mtp-", strlen("mtp-"));
+}
+
+static bool has_only_heads(const hub_listing *listing)
+{
+    for (size_t i = 0; i < listing->count; i++)
+        if (quant_is_model(listing->files[i].name) && !is_mtp_head(listing->files[i].name))
+            return false;
+    return true;
+}
+
+/* Counts the models that answer to `quant`, or all of them for NULL, and gives the last. As in a
+ * folder, a separate MTP head does not count beside a model. */
 static size_t find_models(const hub_listing *listing, const char *quant, const hub_file **out)
 {
+    const bool heads_count = has_only_heads(listing);
     size_t count = 0;
     for (size_t i = 0; i < listing->count; i++) {
         const char *name = listing->files[i].name;
-        if (quant_is_model(name) && (!quant || !strcasecmp(quant, label_of(name).text))) {
+        if (quant_is_model(name) && (heads_count || !is_mtp_head(name)) &&
+            (!quant || !strcasecmp(quant, label_of(name).text))) {
             *out = &listing->files[i];
             count++;
         }
@@ -110,8 +126,9 @@ static const hub_file *find_by_path(const hub_listing *listing, const char *path
 quant_text quant_name(const hub_listing *listing, const hub_file *model)
 {
     const quant_text label = label_of(model->name);
-    const hub_file *found;
-    const bool distinct = label.text[0] && find_models(listing, label.text, &found) == 1;
+    const hub_file *found = NULL;
+    const bool distinct =
+        label.text[0] && find_models(listing, label.text, &found) == 1 && found == model;
     return distinct ? label : stem_of(model->name);
 }
 

@@ -103,6 +103,14 @@ def test_default_quant(hub, pull, fails):
     assert fails("pull", "acme/two").endswith("\nQ8_0, UD-Q4_K_M\n")
 
 
+def test_an_mtp_head_is_fetched_only_by_its_name(hub, pull):
+    hub.publish("acme/heads", named("m-Q8_0.gguf", "MTP/mtp-m-Q8_0.gguf", "mtp-m-Q4_K_M.gguf"))
+    assert pull("acme/heads").name == pull("acme/heads:Q8_0").name == "m-Q8_0.gguf"
+    assert pull("acme/heads:mtp-m-Q4_K_M").name == "mtp-m-Q4_K_M.gguf"
+    hub.publish("acme/alone", named("mtp-m-Q8_0.gguf"))
+    assert pull("acme/alone:Q8_0").name == "mtp-m-Q8_0.gguf"
+
+
 def test_models_that_share_a_quant_go_by_their_paths(hub, pull, fails):
     hub.publish("acme/sizes", named("large/m-Q4_0.gguf", "small/m-Q4_0.gguf"))
     assert fails("pull", "acme/sizes:Q4_0").endswith("\nlarge/m-Q4_0, small/m-Q4_0\n")
