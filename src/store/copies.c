@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/page_cache.h"
 
-enum { NOT_OPENED = -2, N_SAMPLES = 4 };
+enum { NOT_OPENED = -2, N_SAMPLES = 4, SPARE_DESCRIPTORS = 128 };
 
 typedef struct {
     file_handle handle; /* of a mirror, which may lack the file */
@@ -80,13 +80,24 @@ static weir_status open_mirror(const copies_options *options, store_copy *mirror
         STATUS_TRY(
             file_open(&mirror->files[i].handle, options->budget, path.text, own->faults, why));
         STATUS_TRY(compare_samples(&mirror->files[i].handle, own, why));
-        /* Now, since on the reading thread an open that hung would stop every disk. */
-        mirror->files[i].direct = page_cache_reopen_direct(&mirror->files[i].handle);
     }
     if (!has_any)
         return status_fail(why, WEIR_IO, "it has no %s; name the folder that holds the copies",
                            file_base_name(options->files[0].path));
     return WEIR_OK;
+}
+
+/* On the reading thread, an open that hung would stop every disk. But where descriptors are short,
+ * the rest of the program must have its own first, so those are left until they are wanted. */
+static void reopen_mirrors_direct(store_copies *copies)
+{
+    const size_t n_files = copies->options.n_files;
+    if ((size_t)sysconf(_SC_OPEN_MAX) < 2 * copies->count * n_files + SPARE_DESCRIPTORS)
+        return;
+    for (store_copy *mirror = copies->at + 1; mirror < copies->at + copies->count; mirror++)
+        for (size_t i = 0; i < n_files && !mirror->dropped; i++)
+            if (mirror->files[i].handle.path)
+                mirror->files[i].direct = page_cache_reopen_direct(&mirror->files[i].handle);
 }
 
 static bool add_copy(store_copies *copies, const char *folder)
@@ -120,6 +131,7 @@ weir_status copies_open(store_copies **out, const copies_options *options, weir_
         copies_close(copies);
         return status_no_memory(why, "reading experts");
     }
+    reopen_mirrors_direct(copies);
     *out = copies;
     return WEIR_OK;
 }

@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from model_files import MODELS, read_safetensors
+from model_files import MODELS, copy_model, read_safetensors, write_safetensors
 
 MODEL = MODELS / "mixtral"
 RUN = ["run", MODEL, "hello", "-n", 40, "--ignore-eos", "--temperature", 2, "--seed", 1]
@@ -64,6 +65,19 @@ def test_another_models_digests_do_not_vouch_for_a_mirror(weir, mirror, tmp_path
     weir("run", first, *STREAMED[2:], "--mirror", mirror.parent)
     done = weir("run", second, *STREAMED[2:], "--mirror", mirror.parent)
     assert done.stdout == weir("run", second, *RUN[2:]).stdout != weir(*RUN).stdout
+
+
+def test_mirrors_are_used_where_descriptors_are_short(weir, build, tmp_path):
+    model = copy_model("mixtral", tmp_path)
+    tensors = read_safetensors(model / "model.safetensors")
+    (model / "model.safetensors").unlink()
+    for name, tensor in tensors.items():
+        write_safetensors(model / f"{name}.safetensors", {name: tensor})
+    limited = ["sh", "-c", f'ulimit -n {4 * len(tensors)} && exec "$@"', "sh", build / "weir"]
+    options = [*STREAMED[2:], "--no-cache", "--mirror", model, "--mirror", model]
+    done = subprocess.run([*limited, "run", model, *map(str, options)], capture_output=True)
+    assert done.stdout.decode() == weir(*RUN).stdout
+    assert b"warning" not in done.stderr
 
 
 def test_too_many_mirrors(weir, mirror):
