@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/size.h"
 #include "cli/commands.h"
@@ -71,9 +72,20 @@ static void occupy_closed_streams(void)
             open("/dev/null", stream == 0 ? O_WRONLY : O_RDONLY);
 }
 
+/* A model of several hundred shards, with mirrors, passes the usual soft limit of 1,024. */
+static void allow_many_files(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
 int main(int argc, char **argv)
 {
     occupy_closed_streams();
+    allow_many_files();
     signal(SIGXFSZ, SIG_IGN); /* so that a write past `ulimit -f` fails as any other does */
     const int status = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout))

@@ -67,13 +67,15 @@ def test_another_models_digests_do_not_vouch_for_a_mirror(weir, mirror, tmp_path
     assert done.stdout == weir("run", second, *RUN[2:]).stdout != weir(*RUN).stdout
 
 
-def test_mirrors_are_used_where_descriptors_are_short(weir, build, tmp_path):
+@pytest.mark.parametrize("limit", ["-n {four_a_file}", "-Sn 12"])
+def test_mirrors_are_used_where_descriptors_are_short(weir, build, tmp_path, limit):
     model = copy_model("mixtral", tmp_path)
     tensors = read_safetensors(model / "model.safetensors")
     (model / "model.safetensors").unlink()
     for name, tensor in tensors.items():
         write_safetensors(model / f"{name}.safetensors", {name: tensor})
-    limited = ["sh", "-c", f'ulimit -n {4 * len(tensors)} && exec "$@"', "sh", build / "weir"]
+    limit = limit.format(four_a_file=4 * len(tensors))
+    limited = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", build / "weir"]
     options = [*STREAMED[2:], "--no-cache", "--mirror", model, "--mirror", model]
     done = subprocess.run([*limited, "run", model, *map(str, options)], capture_output=True)
     assert done.stdout.decode() == weir(*RUN).stdout
