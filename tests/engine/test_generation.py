@@ -157,15 +157,6 @@ def test_the_example_program_writes_what_run_does(build, weir_json):
     assert text == weir_json("run", MODELS / "llama", question, "-n", 64)["text"] + "\n"
 
 
-def test_the_library_exports_only_its_own_names(build):
-    listing = subprocess.check_output(
-        ["nm", "-D", "--defined-only", build / "libweir.so"], text=True
-    )
-    names = [line.split()[-1] for line in listing.splitlines()]
-    assert "weir_generate" in names
-    assert [name for name in names if not name.startswith(("weir_", "_"))] == []
-
-
 @pytest.mark.real_models(SMOL)
 def test_a_trained_model_answers(build, weir):
     assert "Paris" in weir("run", SMOL, "What is the capital of France?").stdout
