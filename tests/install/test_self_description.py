@@ -42,6 +42,8 @@ def test_the_manual_has_every_command_and_option(weir):
     done = subprocess.run(groff, input=page, capture_output=True, text=True, check=True)
     assert done.stderr == ""
     text = " ".join(done.stdout.split())
+    for _, name, value in interface.options(weir):
+        assert f"{name} {value}" in text
     for command in interface.commands(weir):
         usage, _, rest = weir(command, "--help").stdout.partition(" [OPTIONS]")
         assert usage.removeprefix("Usage: ") in text
@@ -64,6 +66,7 @@ CASES = {
     "weir pull m --prec": "--prec",
     "weir serve my": "my.json",
     "weir chat acme/m": "acme/model",
+    "weir chat acme/quants:Q8": "acme/quants:Q8_0",
 }
 STARTS = {
     "bash": (["bash", "--norc", "-i"], "source ../_weir"),
@@ -102,18 +105,26 @@ def complete_in_fish(folder, env):
     ]
 
 
+def new_snapshot(cache, name):
+    repository, commit = cache / f"models--acme--{name}", "0" * 40
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
+    return snapshot
+
+
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_completions(build, weir, tmp_path, shell):
     require(shell)
     (tmp_path / "_weir").write_text(weir("--generate", shell).stdout)
     (folder := tmp_path / "work").mkdir()
     (folder / "my.json").touch()
-    repository, commit = tmp_path / "hub" / "models--acme--model", "0" * 40
+    model, quants = (new_snapshot(tmp_path / "hub", name) for name in ("model", "quants"))
     shutil.copytree(
-        MODELS / "llama", repository / "snapshots" / commit, ignore=shutil.ignore_patterns("gguf")
+        MODELS / "llama", model, ignore=shutil.ignore_patterns("gguf"), dirs_exist_ok=True
     )
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(commit)
+    for quant in ("Q4_0", "Q8_0"):
+        shutil.copy(MODELS / "llama" / "gguf" / "model.gguf", quants / f"model-{quant}.gguf")
     env = {"PATH": f"{build}:{os.environ['PATH']}", "HOME": str(tmp_path), "TERM": "vt100"}
     env["HF_HUB_CACHE"] = str(tmp_path / "hub")
     found = (
