@@ -11,9 +11,8 @@
 #include "cli/options.h"
 #include "hub/settings.h"
 
-enum {
-    FIRST_LONG_CODE = 256
-}; /* getopt_long returns this plus the option's place in its command */
+/* getopt_long returns this plus the option's place in its command. */
+enum { FIRST_LONG_CODE = 256 };
 
 int args_usage_error(const char *command, const char *format, ...)
 {
@@ -104,6 +103,22 @@ static const option_row *find_row(const cli_command *command, int code)
     return NULL;
 }
 
+/* getopt_long takes the start of an option's name, unless several start that way. */
+static void report_long_option(const cli_command *command, const char *given)
+{
+    const char *start = given + strlen("--"), *names[2];
+    const size_t length = strcspn(start, "=");
+    size_t count = 0;
+    for (const option_row *row = NULL; count < 2 && (row = option_next(command->groups, row));)
+        if (length > 0 && strncmp(row->name, start, length) == 0)
+            names[count++] = row->name;
+    if (count == 2)
+        args_usage_error(command->name, "--%.*s could be --%s or --%s; write it in full",
+                         (int)length, start, names[0], names[1]);
+    else
+        args_usage_error(command->name, "%s has no option %s", command->name, given);
+}
+
 static args_result take_operands(const cli_command *command, int count, char **operands,
                                  cli_args *out)
 {
@@ -165,12 +180,18 @@ args_result args_parse(const cli_command *command, int argc, char **argv, cli_ar
             report_value(command->name, row, optarg);
         else if (code == ':')
             args_usage_error(command->name, "%s needs a value", argv[optind - 1]);
-        else if (optopt > 0 && optopt < FIRST_LONG_CODE)
+        else if (optopt >= FIRST_LONG_CODE)
+            args_usage_error(command->name, "--%s takes no value", find_row(command, optopt)->name);
+        else if (optopt == 'h')
+            args_usage_error(command->name, "--help takes no value");
+        else if (optopt < 0) /* the first byte of a character that is not ASCII */
+            args_usage_error(command->name, "put -- before text that starts with a dash");
+        else if (optopt > 0)
             args_usage_error(command->name,
                              "%s has no option -%c; put -- before text that starts with a dash",
                              command->name, optopt);
         else
-            args_usage_error(command->name, "%s has no option %s", command->name, argv[optind - 1]);
+            report_long_option(command, argv[optind - 1]);
         return ARGS_WRONG;
     }
     out->generation.stops = out->stops.items;

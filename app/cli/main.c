@@ -58,6 +58,12 @@ static int dispatch(int argc, char **argv)
     }
     if (!strcmp(argv[1], "--generate"))
         return generate(argc > 2 ? argv[2] : "");
+    if (!strncmp(argv[1], "--generate=", strlen("--generate=")))
+        return generate(argv[1] + strlen("--generate="));
+    if (argv[1][0] == '-')
+        return args_usage_error(
+            "", "'%s' is not --help, --version or --generate; other options follow their command",
+            argv[1]);
     for (size_t i = 0; commands[i]; i++)
         if (!strcmp(argv[1], commands[i]->name))
             return run_command(commands[i], argc - 1, argv + 1);

@@ -18,7 +18,9 @@ enum { LINGER_SECONDS = 5, LINGER_QUIET_MILLISECONDS = 1000, FAREWELL_SECONDS = 
 static bool check_route(exchange *x, const char *method, const char *path)
 {
     if (!x->route)
-        return exchange_fail(x, API_NOT_FOUND, "there is nothing at %.100s; the APIs are under /v1",
+        return exchange_fail(x, API_NOT_FOUND,
+                             "there is nothing at %.100s; the APIs are /v1/chat/completions, "
+                             "/v1/completions, /v1/responses, /v1/messages and /v1/models",
                              path);
     const char *wanted = x->route->dialect ? "POST" : "GET";
     if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, wanted) != 0)

@@ -24,7 +24,13 @@ def test_help(weir, command):
     ("arguments", "phrase"),
     [
         (["walk"], "walk"),
+        (["--json", "list"], "options follow their command"),
+        (["--generate=csh"], "not 'csh'"),
         (["run"], "MODEL"),
+        (["run", MODEL, "--temp=0.5"], "--temp could be --template or --temperature"),
+        (["run", MODEL, "--json=1"], "--json takes no value"),
+        (["run", MODEL, "--help=1"], "--help takes no value"),
+        (["run", MODEL, "-é"], "put -- before text"),
         (["run", MODEL, "two", "words"], "quotes"),
         (["run", MODEL, "--memory", "lots"], "lots"),
         (["run", MODEL, "--threads", "0"], "--threads"),

@@ -84,7 +84,10 @@ def test_a_port_in_use(weir, limited_server, scripted_model):
 def test_paths_and_methods(limited_server):
     assert limited_server.post(CHAT + "?beta=true", asking("Hi")).status == 200
     assert limited_server.request("HEAD", "/health").status == 200
-    assert refusal(limited_server.get("/v1/embeddings"))[0] == 404
+    status, message = refusal(limited_server.get("/v1/embeddings"))
+    offered = re.findall(r"/v1[/\w]+", message.partition(";")[2])
+    assert status == 404 and CHAT in offered
+    assert {limited_server.get(path).status for path in offered} == {200, 405}
     assert refusal(limited_server.get("/%ff%0a"))[0] == 404
     assert refusal(limited_server.get(CHAT)) == (405, f"{CHAT} takes POST, not GET")
     assert limited_server.post("/health", {}).headers["Allow"] == "GET, HEAD"
