@@ -31,8 +31,8 @@ file(RELATIVE_PATH headers_from_library ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INS
 configure_file(packaging/weir.pc.in packaging/weir.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/packaging/weir.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-install(FILES README.md LICENSE packaging/copyright TYPE DOC)
-install(DIRECTORY docs examples TYPE DOC)
+install(FILES README.md CONTRIBUTING.md LICENSE packaging/copyright TYPE DOC)
+install(DIRECTORY docs examples include TYPE DOC) # the pages link to the header
 
 # The program prints these itself, so a cross build has them only with an emulator.
 if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tarfile
 
@@ -52,6 +53,17 @@ def test_holds_no_test_device_and_no_path_of_the_build(prefix, libraries):
     for text in [*libraries.glob("pkgconfig/*"), *libraries.glob("cmake/weir/*")]:
         assert str(prefix.parent) not in text.read_text()
         assert str(ROOT) not in text.read_text()
+
+
+def test_the_pages_keep_their_links(prefix):
+    pages = prefix / "share/doc/weir"
+    targets = {
+        page.parent.relative_to(pages) / target
+        for page in pages.rglob("*.md")
+        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
+    }
+    assert len(targets) > 20
+    assert [path for path in targets if (ROOT / path).exists() != (pages / path).exists()] == []
 
 
 def test_the_program_finds_its_plugins(prefix, plugin, tmp_path):
@@ -121,9 +133,12 @@ def test_the_deb(build, tmp_path):
         "./usr/bin/weir",
         "./usr/include/weir.h",
         "./usr/share/doc/weir/copyright",
+        "./usr/share/doc/weir/docs/install.md",
         "./usr/share/man/man1/weir.1.gz",
         "./usr/share/bash-completion/completions/weir",
         "./usr/share/zsh/vendor-completions/_weir",
         "./usr/share/fish/vendor_completions.d/weir.fish",
     }
+    names = {os.path.basename(name) for name in files}  # the folder of libraries varies
+    assert names >= {"libweir.so", "libweir.so.0", "weir.pc", "weirConfig.cmake"}
     assert not [name for name in files if "libweir-" in name and "libweir-cuda" not in name]
