@@ -98,7 +98,7 @@ def main() -> int:
     length.add_argument("--runs", type=int, default=5000)
     length.add_argument("--seconds", type=float)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     names = args.names or NAMES
     for name in names:
         if not (args.build / f"fuzz_{name}").exists():
