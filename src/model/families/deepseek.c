@@ -213,11 +213,12 @@ void deepseek_describe(model_config *config, standard_defaults defaults, model_s
 /* The MTP head's own does not count. */
 static bool has_any_indexer(const checkpoint *source, const model_spec *spec)
 {
-    for (const checkpoint_tensor *tensor = source->tensors;
-         tensor < source->tensors + source->n_tensors; tensor++)
-        if (strstr(tensor->name, ".indexer.") &&
-            strtoul(tensor->name + strcspn(tensor->name, "0123456789"), NULL, 10) < spec->n_layers)
+    for (size_t i = 0; i < source->n_tensors; i++) {
+        const char *name = source->tensors[i].name;
+        if (strstr(name, ".indexer.") &&
+            strtoul(name + strcspn(name, "0123456789"), NULL, 10) < spec->n_layers)
             return true;
+    }
     return false;
 }
 
