@@ -78,19 +78,25 @@ def complete_on_a_terminal(shell, folder, env):
     command, setup = STARTS[shell]
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    env = {**env, "PS1": "PROMPT "}
+
+    def await_text(pattern):
+        shown = ""
+        while not (found := re.search(pattern, shown, re.S)):
+            assert select.select([ours], [], [], 60)[0], shown
+            shown += os.read(ours, 4096).decode(errors="replace")
+        return found
+
+    def enter(keys):
+        """Waits for the next prompt too: keys may be lost while the terminal changes its mode."""
+        os.write(ours, f"{keys}\n".encode())
+        return await_text(r'<([^"\s]*)>\r.*PROMPT')[1]
+
     with subprocess.Popen(command, **streams, cwd=folder, env=env, start_new_session=True) as child:
         try:
-            results = []
-            for keys in [f"{setup}; last ready", *(f"{typed}\t\x01last " for typed in CASES)]:
-                if not results:
-                    keys = 'last() { echo "<${@: -1}"">"; }; ' + keys
-                os.write(ours, f"{keys}\n".encode())
-                shown = ""
-                while not (found := re.search(r'<([^"\s]*)>\r', shown)):
-                    assert select.select([ours], [], [], 60)[0], shown
-                    shown += os.read(ours, 4096).decode(errors="replace")
-                results.append(found[1])
-            return results[1:]
+            await_text("PROMPT")
+            enter('last() { echo "<${@: -1}"">"; }; ' + f"{setup}; last ready")
+            return [enter(f"{typed}\t\x01last ") for typed in CASES]
         finally:
             child.kill()
             os.close(ours)
