@@ -115,6 +115,9 @@ add_executable(bench_mixers EXCLUDE_FROM_ALL bench/mixers.c bench/core_limits.c)
 target_link_libraries(bench_mixers PRIVATE weir_static)
 add_executable(bench_replay EXCLUDE_FROM_ALL bench/replay.c)
 target_link_libraries(bench_replay PRIVATE weir_static)
+if(WEIR_TESTS) # it reaches inside the store, so a test runs it
+  set_target_properties(bench_replay PROPERTIES EXCLUDE_FROM_ALL OFF)
+endif()
 add_executable(bench_limits EXCLUDE_FROM_ALL bench/limits.c)
 target_compile_options(bench_limits PRIVATE -O2) # its loops must stay in registers in any build
 target_link_libraries(bench_limits PRIVATE Threads::Threads)

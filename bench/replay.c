@@ -145,10 +145,10 @@ static size_t replay_weir(const trace *t, size_t layer_slots)
     for (size_t i = 0; i < t->n_layers; i++)
         at[i] = (store_layer){experts, .n_experts = t->n_experts};
     const store_layers layers = {at, t->n_layers, t->n_experts};
-    backend device = {.ops = &ops};
+    backend host = {.ops = &ops};
     mem_budget budget = {.limit = SIZE_MAX / 2};
     const cache_options options = {
-        .device = &device,
+        .host = &host,
         .budget = &budget,
         .layers = &layers,
         .cache_bytes = layer_slots * t->n_layers * cache_read_buffer_cost(&layers),
