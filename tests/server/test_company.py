@@ -1,7 +1,9 @@
 """Requests that share the engine: with each other, and with clients that leave or stall."""
 
+import contextlib
 import json
 import socket
+import threading
 
 import pytest
 from model_files import MODELS
@@ -52,15 +54,25 @@ def one_slot(serving, scripted_model):
         yield server
 
 
+def drain(client):
+    with contextlib.suppress(ConnectionResetError):
+        while client.recv(1 << 20):
+            pass
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_keep_alives_hold_a_client_until_a_disconnect_frees_the_slot(one_slot, stream):
     before = one_slot.metrics().get('weir_responses_total{status="499"}', 0)
     with one_slot.send(CHAT, asking("[endless]", stream=stream)) as hog:
+        # Unread, its stream would soon lose the slot on a fast machine.
+        (reader := threading.Thread(target=drain, args=[hog], daemon=True)).start()
         wait_until(lambda: one_slot.metrics()["weir_jobs_running"] == 1)
         with one_slot.send(CHAT, asking("Hi", stream=stream)) as impatient:
             read_until(impatient, b": keep-alive\n\n" if stream else b"\r\n\r\n1\r\n\n\r\n")
         waiting = one_slot.send(CHAT, asking("[plain]", stream=stream))
         waiting.recv(1, socket.MSG_PEEK)
+        hog.shutdown(socket.SHUT_RDWR)
+        reader.join()
         hog.close()
         response = read_response(waiting)
     if stream:
