@@ -95,20 +95,24 @@ int main(int argc, char **argv)
         return 0;
     }
     const backend_heads shapes[] = {{32, 4, 128, 0}, {16, 2, 256, 0}};
+    enum { EXACT, QUANTISED, NATIVE };
+    const char *const modes[] = {[EXACT] = "f16", [QUANTISED] = "q8_0", [NATIVE] = "f16, native"};
     const size_t cases[][2] = {{1, 64},     {1, 500},     {1, 1000},  {1, 2000},
                                {1, 4000},   {1, 8000},    {1, 16000}, {4, 16000},
                                {32, 16000}, {128, 16000}, {ROWS, 0},  {ROWS, 14000}};
-    for (size_t i = 0; i < 2 * COUNT_OF(shapes); i++) {
-        const backend_heads heads = shapes[i / 2];
+    for (size_t i = 0; i < COUNT_OF(modes) * COUNT_OF(shapes); i++) {
+        const backend_heads heads = shapes[i / COUNT_OF(modes)];
+        const size_t mode = i % COUNT_OF(modes);
         twin *pair = twin_open(&(twin_options){.limits = {.rows = ROWS,
                                                           .heads = heads.n_heads,
                                                           .group = heads.n_heads / heads.n_kv_heads,
                                                           .head_dim = heads.head_dim,
-                                                          .context = CONTEXT}});
+                                                          .context = CONTEXT},
+                                               .native = mode == NATIVE});
         workload work = make_workload(pair, heads);
-        work.quantised = i % 2; /* which reads the same halves as bytes and scales */
+        work.quantised = mode == QUANTISED; /* which reads the same halves as bytes and scales */
         printf("attention: %zu heads of %zu, %zu KV heads in %s\n", heads.n_heads, heads.head_dim,
-               heads.n_kv_heads, work.quantised ? "q8_0" : "f16");
+               heads.n_kv_heads, modes[mode]);
         puts(" rows  depth  store us attend us   both us    GB/s  TFMA/s of H100");
         if (argc > 2) {
             const size_t n_rows = size_min(strtoul(argv[1], NULL, 10), ROWS);

@@ -83,6 +83,8 @@ static XXH128_hash_t make_key(const model_decoder *decoder, const weir_options *
     XXH128_hash_t key = XXH3_128bits(settings, sizeof settings);
     key = chain_text(key, WEIR_VERSION);
     key = chain_text(key, device ? device : "");
+    if (device)
+        key = chain(key, &(uint32_t){NUMERICS_NATIVE_VERSION}, sizeof(uint32_t));
     for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
         if (decoder->routed[i].side == EXPERTS_ON_HOST)
             key = chain(key, &i, sizeof i);

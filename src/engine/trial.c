@@ -281,8 +281,9 @@ static void try_attention(trial *t, backend_heads heads)
     const trial_buffer norm = trial_floats(pair, dim), angles = trial_floats(pair, n * rotary_dim);
     TRIAL_RUN(pair, store_keys, q.on[side], k.on[side], v.on[side], norm.on[side], norm.on[side],
               angles.on[side], rows.on[side], n, 0, heads, rotary_dim, 1e-6f, 0.5f, quantised);
-    TRIAL_RUN(pair, attend, out.on[side], q.on[side], rows.on[side], n, 0, heads,
-              FIRST_POSITION + n, quantised);
+    if (!t->own_rounding || quantised)
+        TRIAL_RUN(pair, attend, out.on[side], q.on[side], rows.on[side], n, 0, heads,
+                  FIRST_POSITION + n, quantised);
     trial_compare(pair, "attention");
 }
 

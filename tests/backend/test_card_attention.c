@@ -99,7 +99,7 @@ static twin_buffer make_page(const stage *set, int sequence, int first)
     return page;
 }
 
-static stage open_stage(const scene *plan, page_kind kind)
+static stage open_stage(const scene *plan, page_kind kind, bool native)
 {
     stage set = {.plan = plan, .kind = kind};
     for (const stretch *own = plan->stretches; own->count; own++) {
@@ -113,7 +113,8 @@ static stage open_stage(const scene *plan, page_kind kind)
                                              .group = plan->heads.n_heads / plan->heads.n_kv_heads,
                                              .head_dim = plan->heads.head_dim,
                                              .context = size_max(plan->context, set.n_positions)},
-                                  .exact = kind == FLOATS});
+                                  .exact = kind == FLOATS,
+                                  .native = native});
     twin_buffer tables[N_SEQUENCES];
     for (int sequence = 0; sequence < N_SEQUENCES; sequence++) {
         twin_buffer *pages = twin_host(set.pair, set.n_pages * sizeof *pages);
@@ -135,7 +136,7 @@ static stage open_stage(const scene *plan, page_kind kind)
 
 static void check_attend(const scene *plan, page_kind kind)
 {
-    const stage set = open_stage(plan, kind);
+    const stage set = open_stage(plan, kind, false);
     const size_t count = set.n_rows * plan->heads.n_heads * plan->heads.head_dim;
     const float bound =
         plan->flavour == STEEP || (plan->flavour == TINY && kind != FLOATS) ? 60 : 1;
@@ -147,6 +148,42 @@ static void check_attend(const scene *plan, page_kind kind)
              .quantised = kind == QUANTISED);
     REQUIRE_SAME_FLOATS(set.pair, out);
     twin_close(set.pair);
+}
+
+/* The queries are halves already and every value is within 1, so an output may move by as much as
+ * rounding a weight to 11 bits does. It may not move at all with the way that rows are cut. */
+static void check_native(const scene *plan)
+{
+    const stage set = open_stage(plan, HALVES, true);
+    twin *pair = set.pair;
+    const size_t width = plan->heads.n_heads * plan->heads.head_dim, count = set.n_rows * width;
+    const size_t row_bytes = width * sizeof(float),
+                 bound = size_max(plan->context, set.n_positions);
+    float *queries = twin_host(pair, count * sizeof(float));
+    for (size_t i = 0; i < count; i++)
+        queries[i] = half_to_float(
+            half_from_float(random_float(&pair->seed) * (plan->flavour == STEEP ? 10.0f : 1.0f)));
+    const twin_buffer q = twin_copy(pair, queries, count * sizeof(float));
+    const twin_buffer out = twin_floats(pair, count + NUMERICS_PAGE, 1);
+    TWIN_RUN(pair, attend, out.on[side], q.on[side], set.rows.on[side], set.n_rows, FIRST_PAGE,
+             plan->heads, bound, false);
+    const float *wanted = twin_read(pair, out, TWIN_CPU), *got = twin_read(pair, out, TWIN_DEVICE);
+    for (size_t i = 0; i < count + NUMERICS_PAGE; i++)
+        if (!(fabsf(got[i] - wanted[i]) <= (i < count ? 0x1p-11f : 0)))
+            fail_msg("value %zu is %g, and the CPU's %g", i, (double)got[i], (double)wanted[i]);
+
+    const size_t cuts[] = {1, 5, 37};
+    const twin_buffer again = twin_zeros(pair, out.bytes);
+    for (size_t i = 0; i < COUNT_OF(cuts) && cuts[i] < set.n_rows; i++) {
+        for (size_t row = 0; row < set.n_rows; row += cuts[i])
+            TWIN_RUN_ON_DEVICE(pair, attend, backend_at(again.on[side], row * row_bytes),
+                               backend_at(q.on[side], row * row_bytes),
+                               backend_at(set.rows.on[side], row * sizeof(backend_row)),
+                               size_min(cuts[i], set.n_rows - row), FIRST_PAGE, plan->heads, bound,
+                               false);
+        assert_memory_equal(twin_read(pair, again, TWIN_DEVICE), got, count * sizeof(float));
+    }
+    twin_close(pair);
 }
 
 static void check_scenes(const scene *plans, size_t count)
@@ -165,7 +202,7 @@ typedef struct {
 
 static void check_store(const scene *plan, storing how, page_kind kind)
 {
-    const stage set = open_stage(plan, kind);
+    const stage set = open_stage(plan, kind, false);
     twin *pair = set.pair;
     const size_t dim = plan->heads.head_dim, count = set.n_rows * plan->heads.n_kv_heads * dim;
     const twin_buffer none = {0};
@@ -297,6 +334,23 @@ TEST(rows_go_in_waves_where_scratch_is_short)
         check_attend(&plans[i], HALVES);
 }
 
+TEST(native_rows_are_near_the_cpus_and_do_not_depend_on_each_other)
+{
+    const scene plans[] = {
+        {.heads = {3, 1, 16, 0}, .stretches = {{0, 0, 70}}},
+        {.heads = {8, 1, 128, 0}, .stretches = {{0, 500, 40}}},
+        {.heads = {4, 2, 80, 0}, .stretches = {{0, 1010, 38}}, .flavour = STEEP},
+        {.heads = {2, 1, 144, 0}, .stretches = {{0, 490, 40}}, .context = 3000},
+        {.heads = {70, 1, 256, 0}, .stretches = {{0, 63, 2}}},
+        {.heads = {6, 2, 32, 0},
+         .stretches = {{0, 500, 15}, {1, 515, 9}, {1, 20, 1}, {2, 1020, 10}, {0, 514, 4}}},
+        {.heads = {2, 2, 64, 7}, .stretches = {{0, 1010, 40}, {1, 1000, 30}}},
+        {.heads = {2, 1, 32, 513}, .stretches = {{0, 1516, 40}, {1, 1000, 30}}},
+    };
+    for (size_t i = 0; i < COUNT_OF(plans); i++)
+        check_native(&plans[i]);
+}
+
 TEST(rows_attend_at_real_widths)
 {
     if (!twin_is_real())
@@ -310,6 +364,8 @@ TEST(rows_attend_at_real_widths)
         {.heads = {64, 8, 64, 128}, .stretches = {{0, 700, 1000}}},
     };
     check_scenes(plans, COUNT_OF(plans));
+    for (size_t i = 0; i < COUNT_OF(plans); i++)
+        check_native(&plans[i]);
 }
 
 int main(int argc, char **argv)
@@ -323,6 +379,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_window_hides_earlier_keys_and_their_pages),
         cmocka_unit_test(extreme_values_reach_only_the_rows_that_see_them),
         cmocka_unit_test(rows_go_in_waves_where_scratch_is_short),
+        cmocka_unit_test(native_rows_are_near_the_cpus_and_do_not_depend_on_each_other),
         cmocka_unit_test(rows_attend_at_real_widths),
     };
     return RUN_TESTS(tests, argc, argv);

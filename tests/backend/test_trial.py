@@ -13,7 +13,7 @@ from model_files import MODELS
 from model import colibri
 
 # `native` is not meant to give the CPU's bits. Without `copy`, no table of addresses would arrive.
-UNTRIED = ("float_native", "copy")
+UNTRIED = ("attention_native", "float_native", "copy")
 KERNELS = [
     (source.stem, name)
     for source in sorted(Path(__file__).parents[2].glob("src/backend/cuda/kernels/*.cu"))

@@ -109,19 +109,21 @@ static size_t count_tiles(const attend_arguments *args, attention_kernel tile)
            size_divide_up((size_t)args->n_rows * args->layer.group, tile.n_queries);
 }
 
-static void attend_tiles(cuda_card *card, page_form form, const attend_arguments *args)
+/* With `apart`, no tile holds two rows. */
+static void attend_tiles(cuda_card *card, attention_kernel tile, const attend_arguments *args,
+                         bool apart)
 {
-    const attention_kernel tile = kernel_attend_tile(form, args->layer.head_dim);
-    card_launch(card, tile.kernel,
-                shape_of(tile, count_tiles(args, tile), args->softmax ? args->n_slots : 1, 1),
+    const size_t n_tiles = apart ? count_bundles(args, tile) : count_tiles(args, tile);
+    const size_t n_spans = args->softmax ? args->n_slots : 1;
+    card_launch(card, tile.kernel, shape_of(tile, n_tiles, n_spans, apart ? args->n_rows : 1),
                 *args);
 }
 
-/* A processor runs one tile at a time. Giving spans their own blocks costs about an eighth. */
-static bool tiles_fill_card(const cuda_card *card, page_form form, const attend_arguments *args)
+/* A processor runs one tile at a time. Giving spans their own blocks costs about an eighth, and
+ * beside the tensor cores' speed, as much again as the work itself. */
+static bool tiles_fill_card(const cuda_card *card, size_t n_tiles, bool native)
 {
-    const size_t n_tiles = count_tiles(args, kernel_attend_tile(form, args->layer.head_dim));
-    return 8 * n_tiles >= 7 * size_round_up(n_tiles, card->facts.n_processors);
+    return 8 * n_tiles >= (native ? 4 : 7) * size_round_up(n_tiles, card->facts.n_processors);
 }
 
 /* Some of the rows of `all`, with their slots. The pieces stay on 16 bytes in this order. */
@@ -147,7 +149,11 @@ void card_op_attend(backend *self, const op_attend *op)
 {
     cuda_card *card = (cuda_card *)self;
     const page_form form = form_of(card, op->quantised);
-    const bool few = op->n_rows <= FEW_ROWS;
+    const uint32_t dim = (uint32_t)op->heads.head_dim;
+    const bool native = card->native && form == PAGE_HALVES && dim <= ATTENTION_MAX_NATIVE_DIM;
+    const attention_kernel tile =
+        native ? kernel_attend_native(dim) : kernel_attend_tile(form, dim);
+    const bool few = op->n_rows <= FEW_ROWS, has_scores = few && !native;
     size_t n_positions = few ? NUMERICS_SPAN : op->n_positions;
     while (n_positions < op->n_positions)
         n_positions *= 2;
@@ -159,22 +165,22 @@ void card_op_attend(backend *self, const op_attend *op)
         .n_rows = (uint32_t)op->n_rows,
         .n_slots = (uint32_t)count_blocks(n_positions, op->heads.window, NUMERICS_SPAN),
     };
-    if (!few && (all.n_slots == 1 || tiles_fill_card(card, form, &all))) {
-        attend_tiles(card, form, &all);
+    if (!few && (all.n_slots == 1 || tiles_fill_card(card, count_tiles(&all, tile), native))) {
+        attend_tiles(card, tile, &all, false);
         return;
     }
-    const size_t row_bytes = op->heads.n_heads * all.n_slots * slot_bytes(op->heads.head_dim, few);
+    const size_t row_bytes = op->heads.n_heads * all.n_slots * slot_bytes(dim, has_scores);
     const size_t n_waves = size_divide_up(op->n_rows, card->scratch_bytes / row_bytes);
     for (size_t i = 0; i < n_waves; i++) {
         const size_t first = op->n_rows * i / n_waves, end = op->n_rows * (i + 1) / n_waves;
-        const attend_arguments wave = cut_wave(card, all, first, end - first, few);
-        if (few)
+        const attend_arguments wave = cut_wave(card, all, first, end - first, has_scores);
+        if (has_scores)
             attend_each_row(card, form, &wave,
                             count_blocks(n_positions, op->heads.window, NUMERICS_PAGE));
         else
-            attend_tiles(card, form, &wave);
+            attend_tiles(card, tile, &wave, few);
         if (wave.softmax) {
-            const attention_kernel merge = kernel_merge_spans(wave.layer.head_dim);
+            const attention_kernel merge = kernel_merge_spans(dim);
             card_launch(card, merge.kernel, shape_of(merge, op->heads.n_heads, wave.n_rows, 1),
                         wave);
         }

@@ -9,6 +9,7 @@
 #include "format/grids.h"
 
 #define SMALL_COPY_BYTES (128 * KIB)
+enum { FIRST_NATIVE_ARCHITECTURE = 80 };
 
 _Static_assert(sizeof(card_row) == sizeof(backend_row) && sizeof(card_ref) == sizeof(backend_ref) &&
                    sizeof(card_choice) == sizeof(backend_choice),
@@ -245,7 +246,7 @@ static weir_status open_card(backend **out, plugin_facts *facts, const plugin_op
     }
     card->base.ops = &card_ops;
     card->exact = options->exact;
-    card->native = options->native;
+    card->native = options->native && card->facts.architecture >= FIRST_NATIVE_ARCHITECTURE;
 
     /* With no ceiling from the user, a little is left for a desktop to grow into. */
     const driver_facts *own = &card->facts;

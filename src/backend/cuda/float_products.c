@@ -3,7 +3,6 @@
 #include "backend/cuda/products.h"
 
 enum {
-    FIRST_NATIVE_ARCHITECTURE = 80,
     /* Up to these, reading the weights again for each few entries beats a mostly empty tile. */
     MOST_FEW_ENTRIES = 4 * FEW_ENTRIES,
     MOST_FEW_NATIVE_ENTRIES = 4 * FEW_NATIVE_ENTRIES,
@@ -86,8 +85,7 @@ static void multiply(cuda_card *card, const product *p, bool exact, card_room ro
 {
     const float_weights weights = weights_for((format_id)p->matrices[0].format, exact);
     const bool rounds = !exact && (weights == WEIGHTS_BF16 || weights == WEIGHTS_FP8);
-    const bool native =
-        rounds && card->native && card->facts.architecture >= FIRST_NATIVE_ARCHITECTURE;
+    const bool native = rounds && card->native;
     float_arguments args = {.p = *p, .rounds_inputs = rounds};
     if (p->part_entries <= (native ? MOST_FEW_NATIVE_ENTRIES : MOST_FEW_ENTRIES)) {
         launch_tiles(card, args, native ? tile_few_native(p, weights) : tile_few(card, p, weights));

@@ -77,4 +77,5 @@ void copies_await(size_t n_pending_groups);
 
 /* c += a b, with fragments as primitives.cuh describes them. */
 void warp_multiply_int8(int32_t c[4], const uint32_t a[4], const uint32_t b[2], call_site site);
-void warp_multiply_bf16(float c[4], const uint32_t a[4], const uint32_t b[2], call_site site);
+void warp_multiply_floats(float c[4], const uint32_t a[4], const uint32_t b[2],
+                          float (*widen)(uint16_t), call_site site);

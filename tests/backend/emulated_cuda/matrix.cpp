@@ -1,7 +1,6 @@
-/* The matrix instructions: m16n8k32 over bytes and m16n8k16 over bf16. Both have 8 words along k.
- */
+/* The matrix instructions: m16n8k32 over bytes and m16n8k16 over floats of 16 bits. Both have 8
+ * words along k. */
 #include "block.h"
-#include "format/scalar.h"
 
 namespace
 {
@@ -38,15 +37,15 @@ void warp_multiply_int8(int32_t c[4], const uint32_t a[4], const uint32_t b[2], 
     });
 }
 
-void warp_multiply_bf16(float c[4], const uint32_t a[4], const uint32_t b[2], call_site site)
+void warp_multiply_floats(float c[4], const uint32_t a[4], const uint32_t b[2],
+                          float (*widen)(uint16_t), call_site site)
 {
     if (grid_architecture() < 80)
-        thread_fail("there are no bf16 products before sm_80", site);
-    multiply(a, b, site, [c](unsigned i, const void *row, const void *column) {
+        thread_fail("there are no float products before sm_80", site);
+    multiply(a, b, site, [c, widen](unsigned i, const void *row, const void *column) {
         double sum = c[i];
         for (int k = 0; k < 16; k++)
-            sum += (double)bf16_to_float(((const uint16_t *)row)[k]) *
-                   bf16_to_float(((const uint16_t *)column)[k]);
+            sum += (double)widen(((const uint16_t *)row)[k]) * widen(((const uint16_t *)column)[k]);
         c[i] = (float)sum;
     });
 }

@@ -42,6 +42,17 @@ template <typename Target> DEVICE Target *read_pointer(Target *const *place)
     return (Target *)__ldcg((const unsigned long long *)place);
 }
 
+/* A run is rows of one sequence at consecutive positions. This finds the end of the one at `run`.
+ */
+DEVICE uint32_t end_of_run(uint8_t *const *const *tables, const int *positions, uint32_t run,
+                           uint32_t n_rows)
+{
+    uint32_t end = run + 1;
+    while (end < n_rows && tables[end] == tables[run] && positions[end] == positions[end - 1] + 1)
+        end++;
+    return end;
+}
+
 /* A page's elements are floats, halves as uint16_t, or the int8_t of quantised_page.h. */
 template <typename Element> constexpr bool IS_QUANTISED = sizeof(Element) == 1;
 
@@ -72,6 +83,21 @@ DEVICE float widen_byte(uint32_t word, int index)
 {
     return float_from_bits(__byte_perm(word ^ 0x80808080, 0x4b000000, 0x7440 + index)) -
            0x1.0001p23f;
+}
+
+struct tile_query {
+    key_range seen; /* empty if it is not in the run */
+    uint32_t index; /* among the op's [row][head] */
+};
+
+DEVICE bool sees_span(const tile_query &query, int span)
+{
+    return !is_empty(within(query.seen, span * NUMERICS_SPAN, NUMERICS_SPAN));
+}
+
+DEVICE size_t slot_of(const attend_arguments &args, const tile_query &query, int span)
+{
+    return (size_t)query.index * args.n_slots + span - query.seen.start / NUMERICS_SPAN;
 }
 
 /* total = span * added + total * kept */

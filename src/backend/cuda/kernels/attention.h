@@ -1,6 +1,6 @@
 /* Attention over pages, which are laid out as the CPU's are. A few rows go through three kernels
  * that each spread one step over the card: scores, weighted values, and the merging of spans. Many
- * rows go through one, in tiles of queries. */
+ * rows go through one, in tiles of queries. At the native precision, another takes any rows. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +10,7 @@
 enum {
     SPAN_PAGES = NUMERICS_SPAN / NUMERICS_PAGE,
     ATTENTION_MAX_DIM = 1024,
+    ATTENTION_MAX_NATIVE_DIM = 256,
 };
 
 typedef enum { PAGE_HALVES, PAGE_FLOATS, PAGE_QUANTISED } page_form;
@@ -69,7 +70,11 @@ attention_kernel kernel_weigh_span(page_form form, bool wide);
 /* [tile of queries, KV head][slot, if spans are kept apart] */
 attention_kernel kernel_attend_tile(page_form form, uint32_t head_dim);
 
-/* [head][row]. It must follow one of those two at once. */
+/* The same over halves, on tensor cores. The grid's third part is 1, or else each row has its own
+ * tiles. */
+attention_kernel kernel_attend_native(uint32_t head_dim);
+
+/* [head][row]. It must follow one of those three at once. */
 attention_kernel kernel_merge_spans(uint32_t head_dim);
 
 ARGUMENTS_END

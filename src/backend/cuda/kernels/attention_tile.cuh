@@ -13,9 +13,7 @@ enum {
     MAX_SLICE = 128, /* dims of the output */
 };
 
-struct tile_query {
-    key_range seen; /* empty if it is not in the run */
-    uint32_t index; /* among the op's [row][head] */
+struct merging_query : tile_query {
     span_softmax total;
     merge_factors factors; /* of the current span */
     float scale;           /* 1 / total.sum */
@@ -34,7 +32,7 @@ struct tile_room {
     };
     float maxima[SPAN_PAGES][QUERIES];
     float lanes[NUMERICS_LANES][QUERIES];
-    tile_query queries[QUERIES];
+    merging_query queries[QUERIES];
     uint8_t *const *tables[QUERIES]; /* by the tile's rows, as is the next */
     int positions[QUERIES];
     const void *pages[SPAN_PAGES];

@@ -6,23 +6,13 @@
 #include "backend/cuda/kernels/attention_tile_scores.cuh"
 #include "backend/cuda/kernels/attention_tile_values.cuh"
 
-DEVICE bool sees_span(const tile_query &query, int span)
-{
-    return !is_empty(within(query.seen, span * NUMERICS_SPAN, NUMERICS_SPAN));
-}
-
-DEVICE size_t slot_of(const attend_arguments &args, const tile_query &query, int span)
-{
-    return (size_t)query.index * args.n_slots + span - query.seen.start / NUMERICS_SPAN;
-}
-
 DEVICE void merge_softmax(const attend_arguments &args, tile_room &room, const float *own_lanes,
                           int span)
 {
     write_four(room.lanes[0] + 4 * threadIdx.x, own_lanes);
     __syncthreads();
     if (threadIdx.x < QUERIES && sees_span(room.queries[threadIdx.x], span)) {
-        tile_query &query = room.queries[threadIdx.x];
+        merging_query &query = room.queries[threadIdx.x];
         float lanes[NUMERICS_LANES];
 #pragma unroll
         for (int i = 0; i < NUMERICS_LANES; i++)
@@ -53,7 +43,7 @@ DEVICE void merge_slice(const attend_arguments &args, tile_room &room,
     float totals[ROWS][4] = {};
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
-        const tile_query &query = room.queries[own.query() + spread<16>(i)];
+        const merging_query &query = room.queries[own.query() + spread<16>(i)];
         if (!args.softmax && column < dim && query.seen.start < span * NUMERICS_SPAN &&
             query.seen.end > span * NUMERICS_SPAN)
             read_four(totals[i], args.out + (size_t)query.index * dim + column);
@@ -62,7 +52,7 @@ DEVICE void merge_slice(const attend_arguments &args, tile_room &room,
         merge_softmax(args, room, own.lanes, span);
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
-        const tile_query &query = room.queries[own.query() + spread<16>(i)];
+        const merging_query &query = room.queries[own.query() + spread<16>(i)];
         if (column >= dim || !sees_span(query, span))
             continue;
         const bool is_last = query.seen.end <= (span + 1) * NUMERICS_SPAN;
@@ -126,14 +116,11 @@ static __global__ void __launch_bounds__(THREADS, 1) attend_tile(const attend_ar
     }
     for (uint32_t run = 0, end; run < n_rows; run = end) {
         __syncthreads();
-        for (end = run + 1; end < n_rows; end++)
-            if (room.tables[end] != room.tables[run] ||
-                room.positions[end] != room.positions[end - 1] + 1)
-                break;
+        end = end_of_run(room.tables, room.positions, run, n_rows);
         if (threadIdx.x < QUERIES) {
             const uint32_t own = min(first + threadIdx.x, last),
                            row = own / layer.group - first_row;
-            tile_query &query = room.queries[threadIdx.x];
+            merging_query &query = room.queries[threadIdx.x];
             const bool in_run = first + threadIdx.x <= last && row >= run && row < end;
             query.seen = in_run ? seen_from(layer, room.positions[row]) : key_range{0, 0};
             query.index =

@@ -38,6 +38,28 @@ DEVICE float widen_half(uint32_t bits)
     return value;
 }
 
+/* Two halves in a word, from floats within their range. */
+DEVICE uint32_t round_to_halves(float low, float high)
+{
+    uint32_t pair;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#else
+    asm("{.reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
+        : "=r"(pair)
+        : "f"(low), "f"(high));
+#endif
+    return pair;
+}
+
+/* 2^x, rounded as the card likes, but exactly 1 at 0 and 0 at minus infinity. */
+DEVICE float native_exp2(float x)
+{
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
 #if __CUDA_ARCH__ >= 800
 #define CONVERTS_BF16
 /* Two bf16 in a word, as bf16_from_float gives them but for a NaN's payload. */
@@ -105,6 +127,15 @@ DEVICE void load_fragments(uint32_t (&out)[4], const void *shared_row)
                  : "memory");
 }
 
+/* The same, but out[i] is halfword r of rows 2q and 2q + 1. */
+DEVICE void load_transposed(uint32_t (&out)[4], const void *shared_row)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"((uint32_t)__cvta_generic_to_shared(shared_row))
+                 : "memory");
+}
+
 /* c += a b, over 16 signed bytes. */
 DEVICE void mma_int8_k16(int32_t (&c)[4], uint32_t a0, uint32_t a1, uint32_t b)
 {
@@ -142,6 +173,19 @@ DEVICE void mma_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_
 {
 #if __CUDA_ARCH__ >= 800
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    __trap();
+#endif
+}
+
+/* The same over 16 halves. */
+DEVICE void mma_f16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+{
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
         "{%8, %9}, {%0, %1, %2, %3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
