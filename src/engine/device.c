@@ -174,15 +174,15 @@ static size_t try_placement(void *context, size_t n_host_layers, size_t tokens, 
            working_bytes(model, tokens, chunk);
 }
 
-/* With an empty context. */
-static size_t room_for_slots(weir_model *model, const store_placement *at)
+/* With `tokens` in the context. */
+static size_t room_for_slots(weir_model *model, const store_placement *at, size_t tokens)
 {
     const model_decoder *decoder = model->decoder;
     const size_t chunk = size_min(at->chunk, at->context);
     const size_t when_full = try_placement(model, at->n_host_layers, at->context, chunk);
-    const size_t when_empty = when_full - state_bytes(decoder, SIDE_DEVICE, at->context, chunk) +
-                              state_bytes(decoder, SIDE_DEVICE, 1, chunk);
-    return room_of(model) - size_min(room_of(model), when_empty);
+    const size_t taken = when_full - state_bytes(decoder, SIDE_DEVICE, at->context, chunk) +
+                         state_bytes(decoder, SIDE_DEVICE, tokens, chunk);
+    return room_of(model) - size_min(room_of(model), taken);
 }
 
 static size_t chosen_bytes(const model_decoder *decoder, size_t layer)
@@ -198,7 +198,7 @@ static void divide_experts(weir_model *model, const store_placement *at)
 {
     const plugin_facts *facts = &model->device_facts;
     model_decoder *decoder = model->decoder;
-    const double room = (double)room_for_slots(model, at);
+    const double room = (double)room_for_slots(model, at, 1);
     size_t first = spec_layers_in_use(&decoder->spec);
     double all = 0, per_token = 0, most_saved = 0;
     for (size_t i = first; i-- > at->n_host_layers;) {
@@ -223,7 +223,7 @@ static void divide_experts(weir_model *model, const store_placement *at)
 static void plan_slots(weir_model *model, const device_seams *seams, const store_placement *at)
 {
     model_decoder *decoder = model->decoder;
-    const size_t bytes = room_for_slots(model, at);
+    const size_t bytes = room_for_slots(model, at, 1);
     const size_t all = all_slots_bytes(decoder);
     if (!all)
         return;
@@ -233,6 +233,7 @@ static void plan_slots(weir_model *model, const device_seams *seams, const store
         .first_layer = at->n_host_layers,
         .bytes = bytes,
         .most_held_bytes = size_min(bytes, (size_t)((double)all * (1 - seams->absent_share))),
+        .lasting_bytes = room_for_slots(model, at, at->context),
         .n_sender_slots =
             seams->n_sender_slots ? seams->n_sender_slots : count_sender_slots(model, &layers),
         .restless = seams->restless};

@@ -286,9 +286,10 @@ weir_status decoder_load(model_decoder *decoder, const expert_options *options,
 {
     const store_plan *plan = &decoder->plan;
     const expert_sources sources = decoder_expert_sources(decoder);
-    loader->total =
-        size_min(experts_routed_bytes(&sources),
-                 plan->streams ? plan->cache_bytes + options->device.most_held_bytes : SIZE_MAX);
+    const size_t held = options->device.most_held_bytes;
+    const size_t read_twice = held - size_min(held, options->device.lasting_bytes);
+    loader->total = size_min(experts_routed_bytes(&sources) + read_twice,
+                             plan->streams ? plan->cache_bytes + held : SIZE_MAX);
     for (size_t i = 0; i < decoder->n_items; i++)
         loader->total += decoder->items[i].source.extent.bytes;
     if (decoder->sides[SIDE_DEVICE])

@@ -28,9 +28,9 @@ typedef enum { GUESS_IF_IT_PAYS, GUESS_ALWAYS, GUESS_NEVER } guess_policy;
 typedef struct {
     backend *backend; /* NULL if no device runs routed experts */
     size_t first_layer;
-    size_t bytes, most_held_bytes; /* as in tier_options */
-    size_t n_sender_slots;         /* in each set */
-    bool restless;                 /* as in tier_options */
+    size_t bytes, most_held_bytes, lasting_bytes; /* as in tier_options */
+    size_t n_sender_slots;                        /* in each set */
+    bool restless;                                /* as in tier_options */
 } expert_device;
 
 typedef struct {

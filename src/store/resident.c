@@ -188,7 +188,8 @@ static weir_status run_batch(resident_loader *loader, load_batch *batch)
     team_run(loader->team, batch->n_pieces, load_pieces, batch);
     batch->n_pieces = 0;
     if (batch->status == WEIR_OK && loader->progress &&
-        !loader->progress(loader->progress_context, WEIR_STAGE_LOAD, loader->done, loader->total))
+        !loader->progress(loader->progress_context, WEIR_STAGE_LOAD,
+                          size_min(loader->done, loader->total), loader->total))
         return status_fail(batch->why, WEIR_CANCELLED, "loading was cancelled");
     return (weir_status)batch->status;
 }

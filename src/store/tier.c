@@ -251,6 +251,17 @@ size_t tier_held_bytes(const store_tier *tier)
     return tier->held_bytes;
 }
 
+bool tier_would_lose(const store_tier *tier, size_t id)
+{
+    size_t bytes = 0;
+    for (const slot_run *run = tier->runs; run < tier->runs + tier->n_made; run++) {
+        bytes += run->n_slots * run->slot_bytes;
+        if (run->buffer == tier->places[id].buffer)
+            return bytes > tier->options.lasting_bytes;
+    }
+    return false;
+}
+
 /* The margin keeps experts that are used about equally from trading places by chance. */
 static bool deserves(const store_tier *tier, float heat, float other)
 {

@@ -152,6 +152,15 @@ def test_a_full_context_stays_under_the_ceiling(weir_json, counted, tmp_path, ki
     assert counts["leaked_bytes"] == counts["leaked_pins"] == 0
 
 
+def test_experts_that_give_way_to_the_context_are_already_in_ram(weir_json):
+    flags = (*EMULATED, "--context", 200, "--chunk", 32, "--device-memory", "700K", "--no-cache")
+    device = weir_json("plan", ROUTED, *flags, "--no-probe")["device"]
+    assert device["full_context"]["expert_bytes"] < device["empty_context"]["expert_bytes"]
+    result = weir_json("bench", ROUTED, *flags, "-p", 0, "-n", 200, "--repeat", 1)
+    assert 0 < result["device_hit_rate"] < 1
+    assert result["disk_bytes_per_token"] == 0
+
+
 def test_the_plan_shows_the_placement(weir, weir_json):
     plan = ("plan", ROUTED, *EMULATED, "--context", 200, "--chunk", 32, "--device-memory", "700K")
     text = weir(*plan).stdout
