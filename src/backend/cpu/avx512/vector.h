@@ -15,6 +15,7 @@ typedef int8_t vec_bytes __attribute__((vector_size(64)));
 
 #ifdef __AVX512F__
 #define VEC_HOLD(vector) __asm__("" : "+v"(vector))
+#define VEC_PACE(pointer, vector) __asm__("" : "+r"(pointer), "+v"(vector))
 #define VEC_ACCUMULATE(sum, a, b)                                                                  \
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #else /* emulated, in the tests, where unrolling only takes time to compile */

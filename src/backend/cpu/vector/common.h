@@ -24,6 +24,12 @@ enum { ONE_INPUT_AHEAD = STREAMS_APART ? STREAMS_APART + 4096 : READ_AHEAD };
 #define VEC_ACCUMULATE(sum, a, b) ((sum) = vec_fma(a, b, sum))
 #endif
 
+/* Keeps what reads through the pointer behind what computes the vector. gcc would otherwise gather
+ * a block's prefetches into one burst, which stalls the core. Only a timed tier defines it. */
+#ifndef VEC_PACE
+#define VEC_PACE(pointer, vector) (void)0
+#endif
+
 /* For a loop whose body is long enough, and would take long to compile many times. */
 #define ROLLED _Pragma("GCC unroll 1")
 

@@ -57,6 +57,7 @@ CPU_INLINE void sink_take_plus(group_sink *sink, code_kind kind, int zero, const
         sink->panel += MAX_VECTORS;
         sink->kind = kind;
     } else {
+        VEC_PACE(sink->prefetch, sink->sums[0][0]);
         prefetch_in_two(&sink->prefetch, VEC_LANES * stored_bits / 8);
         add_groups((dot_shape){kind, zero, 1, 1, 0}, group, sink->input++, sink->sums);
     }
