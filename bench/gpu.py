@@ -113,9 +113,11 @@ def main() -> None:
     print(f"{plan['device']['name']}, {ALL_THREADS} threads; a prompt of {args.prompt} tokens")
     print(f"{'':34} {'tokens/s':>8} {'prompt s':>8} {'card MiB':>9} {'RAM MiB':>9}")
     time_weir(args, "all on the card", whole)
+    time_weir(args, "the same, native", [*whole, "--precision", "native"])
     if args.llama_bench:
         time_llama(args, "all on the card", ["-ub", "2048,4096"])
     time_weir(args, f"{args.device_memory} and {args.memory}", capped)
+    time_weir(args, "the same, native", [*capped, "--precision", "native"])
     if args.llama_bench:
         threads = f"{max(1, ALL_THREADS // 2)},{ALL_THREADS}"
         flags = ["-ncmoe", on_cpu, "--load-mode", "none", "-ub", 4096, "-t", threads]

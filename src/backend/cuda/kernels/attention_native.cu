@@ -1,7 +1,6 @@
 /* Attention on the float tensor cores, with queries and weights rounded to halves. A block takes a
- * tile of one KV head's queries, [row][group], and a warp 16 of them, for up to 128 dims of
- * the output. The two sides of each page
- * pass through a ring in shared memory.
+ * tile of one KV head's queries, [row][group], and a warp 16 of them, for up to 128 dims of the
+ * output. The two sides of each page pass through a ring in shared memory.
  *
  * A query's maximum grows page by page within a span, and spans merge as merge_spans has them. A
  * key that it does not see has a weight of 0, so no other row changes its bits, short of a NaN
