@@ -21,6 +21,7 @@ typedef struct {
     size_t slack_bytes;  /* that rounding a few allocations up may waste */
     size_t host_bytes;   /* that its driver may yet take, unseen by the budget */
     double memory_rate;  /* bytes a second, by its data sheet */
+    bool is_native;      /* it was allowed to round as its float units do, and has such units */
 
     /* The rest is zero for a device that does all that the CPU does, with the CPU's bits. */
     bool own_rounding; /* so no op may go to either side by the state of a cache */
@@ -39,7 +40,7 @@ typedef struct {
 
 /* The one symbol that a plug-in exports, a plugin_entry. */
 #define PLUGIN_SYMBOL "weir_plugin"
-enum { PLUGIN_REVISION = 4 }; /* raise it when a struct of backend.h or format.h changes */
+enum { PLUGIN_REVISION = 5 }; /* raise it when a struct of backend.h or format.h changes */
 #define PLUGIN_FINGERPRINT                                                                         \
     ((uint64_t)PLUGIN_REVISION << 48 | (uint64_t)NUMERICS_VERSION << 32 | FORMAT_COUNT << 16 |     \
      sizeof(backend_ops))

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "engine/device.h"
 #include "format/scalar.h"
 
 typedef enum {
@@ -23,7 +24,8 @@ typedef struct {
     size_t vocabulary;
     float *reference; /* [token][vocabulary] */
     bool recording;
-    size_t first; /* the token that index 0 of the current call stands for */
+    const char *feeds_skipped; /* why, if the way that tokens are fed may change the logits */
+    size_t first;              /* the token that index 0 of the current call stands for */
     weir_check_arm arm;
 } checker;
 
@@ -144,9 +146,17 @@ static weir_status feed_restored(checker *c, weir_sequence *sequence, weir_error
     return WEIR_OK;
 }
 
+static weir_status skip_arm(const checker *c, const char *name, const char *reason)
+{
+    c->request.on_arm(c->request.context, &(weir_check_arm){.name = name, .skipped = reason});
+    return WEIR_OK;
+}
+
 static weir_status run_arm(checker *c, weir_model *model, const char *name, feed how,
                            weir_error *why)
 {
+    if (how != FEED_WHOLE && c->feeds_skipped)
+        return skip_arm(c, name, c->feeds_skipped);
     weir_sequence *sequence;
     STATUS_TRY(weir_sequence_open(model, &sequence, why));
     c->arm = (weir_check_arm){.name = name, .positions = c->request.n_tokens};
@@ -166,10 +176,8 @@ static weir_status run_reopened(checker *c, const weir_options *options,
                                 const device_seams *placement, const char *name,
                                 const char *skipped, weir_error *why)
 {
-    if (skipped) {
-        c->request.on_arm(c->request.context, &(weir_check_arm){.name = name, .skipped = skipped});
-        return WEIR_OK;
-    }
+    if (skipped)
+        return skip_arm(c, name, skipped);
     weir_model *model;
     STATUS_TRY(engine_open(c->path, options, &(engine_seams){.device = *placement}, &model, why));
     const weir_status status = run_arm(c, model, name, FEED_SPLIT, why);
@@ -180,7 +188,7 @@ static weir_status run_reopened(checker *c, const weir_options *options,
 /* What the model turned out to be. */
 typedef struct {
     cpu_tier tier;
-    bool routed, on_device;
+    bool routed, on_device, is_native;
     size_t n_layers;
 } model_traits;
 
@@ -194,7 +202,10 @@ static weir_status run_feeds(checker *c, model_traits *traits, weir_error *why)
     weir_model *model;
     STATUS_TRY(weir_model_open(c->path, &options, &model, why));
     *traits = (model_traits){model->tier, model->decoder->experts != NULL,
-                             model->sides[SIDE_DEVICE] != NULL, model->decoder->spec.n_layers};
+                             model->sides[SIDE_DEVICE] != NULL, model->device_facts.is_native,
+                             model->decoder->spec.n_layers};
+    if (device_rounds_by_side(model))
+        c->feeds_skipped = "at the native precision, experts that change sides round otherwise";
     weir_status status = engine_check_tokens(model, c->request.tokens, n_tokens, n_tokens, why);
     if (status == WEIR_OK &&
         !(c->reference = mem_alloc(NULL, n_tokens * c->vocabulary, sizeof(float))))
@@ -260,11 +271,9 @@ static weir_status run_arms(checker *c, weir_error *why)
     model_traits traits;
     STATUS_TRY(run_feeds(c, &traits, why));
     c->options.draft = "off"; /* so the other arms also show that an MTP head changes nothing */
-    const bool native =
-        traits.on_device && c->options.precision && strcmp(c->options.precision, "native") == 0;
-    STATUS_TRY(run_cpu_arms(c, &traits, native ? OWN_ROUNDING : NULL, why));
-    return traits.on_device ? run_device_arms(c, &traits, native ? OWN_ROUNDING : NULL, why)
-                            : WEIR_OK;
+    const char *skipped = traits.is_native ? OWN_ROUNDING : NULL;
+    STATUS_TRY(run_cpu_arms(c, &traits, skipped, why));
+    return traits.on_device ? run_device_arms(c, &traits, skipped, why) : WEIR_OK;
 }
 
 weir_status weir_check(const char *path, const weir_options *options,

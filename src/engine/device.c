@@ -129,7 +129,7 @@ weir_status device_try(const weir_model *model, const weir_options *options, wei
 {
     if (!model->sides[SIDE_DEVICE] || !is_auto(options))
         return WEIR_OK;
-    return trial_run(model->decoder, model->team, has_precision(options, "native"), why);
+    return trial_run(model->decoder, model->team, model->device_facts.is_native, why);
 }
 
 static size_t room_of(const weir_model *model)
@@ -233,7 +233,7 @@ static void plan_slots(weir_model *model, const device_seams *seams, const store
         .first_layer = at->n_host_layers,
         .bytes = bytes,
         .most_held_bytes = size_min(bytes, (size_t)((double)all * (1 - seams->absent_share))),
-        .lasting_bytes = room_for_slots(model, at, at->context),
+        .lasting_bytes = room_for_slots(model, at, at->usual_context),
         .n_sender_slots =
             seams->n_sender_slots ? seams->n_sender_slots : count_sender_slots(model, &layers),
         .restless = seams->restless};
@@ -337,6 +337,19 @@ weir_status device_place(weir_model *model, const device_seams *seams, plan_inpu
     host->device_chunk = at.chunk;
     host->device_expert_bytes = decoder->device_experts.most_held_bytes;
     return WEIR_OK;
+}
+
+bool device_rounds_by_side(const weir_model *model)
+{
+    const model_decoder *decoder = model->decoder;
+    if (!model->device_facts.is_native ||
+        decoder->device_experts.lasting_bytes >= all_slots_bytes(decoder))
+        return false;
+    for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
+        for (size_t m = 0; store_layer_has_slots(&decoder->routed[i]) && m < EXPERT_MATRICES; m++)
+            if (decoder->routed[i].experts->matrices[m].format->activation == ACTIVATION_BF16)
+                return true;
+    return false;
 }
 
 void device_describe(const weir_model *model, weir_forecast *out)

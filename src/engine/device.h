@@ -21,6 +21,9 @@ weir_status device_try(const weir_model *model, const weir_options *options, wei
 weir_status device_place(weir_model *model, const device_seams *seams, plan_input *host,
                          weir_error *why);
 
+/* Whether some expert may run on either side, and gives other bits on each. */
+bool device_rounds_by_side(const weir_model *model);
+
 /* Fills in what the device leaves to the CPU, and what it converts. */
 void device_describe(const weir_model *model, weir_forecast *out);
 

@@ -101,8 +101,11 @@ static weir_division divide(const weir_model *model, const weir_model_info *info
     };
     const size_t others = info->resident_bytes - info->device_resident_bytes + out.process_bytes +
                           out.scratch_bytes + state;
-    /* RAM has a copy, from the start, of what the device will give up. */
-    const size_t on_device = info->device[0] ? device_divide(model, plan->context).expert_bytes : 0;
+    /* RAM has a copy, from the start, of what the device gives up to a usual context. */
+    const size_t on_device = info->device[0]
+                                 ? size_min(device_divide(model, tokens).expert_bytes,
+                                            model->decoder->device_experts.lasting_bytes)
+                                 : 0;
     const size_t wanted = size_min(info->expert_cache_bytes,
                                    info->routed_bytes - size_min(on_device, info->routed_bytes));
     out.expert_bytes = size_min(wanted, costs->ceiling - size_min(others, costs->ceiling));

@@ -14,9 +14,7 @@ weir_status prefixes_open(weir_model *model, const weir_options *options, weir_e
 {
     if (!options->cache_folder || options->cache_bytes == 0)
         return WEIR_OK;
-    const bool native = options->precision && strcmp(options->precision, "native") == 0;
-    const bool own_rounding =
-        model->sides[SIDE_DEVICE] && (native || model->device_facts.own_rounding);
+    const bool own_rounding = model->device_facts.is_native || model->device_facts.own_rounding;
     return prompt_files_open(&model->prefixes.files, model->decoder, options,
                              own_rounding ? model->device_facts.name : NULL, why);
 }

@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     trial_pair pair;
     const model_decoder *decoder;
-    bool own_rounding;
+    bool is_native;
     size_t n_rows;
     op_kind tried[MOST_KINDS];
     size_t n_tried;
@@ -55,9 +55,10 @@ static size_t storage_of(const resident_item *item)
     return item->source.scales.block_columns * FORMAT_COUNT + format_of(item)->id;
 }
 
-static bool is_compared(const trial *t, const resident_item *item)
+/* Until the next comparison. */
+static void allow_rounding_over(trial *t, const resident_item *item)
 {
-    return !t->own_rounding || format_of(item)->activation != ACTIVATION_BF16;
+    t->pair.may_round |= t->is_native && format_of(item)->activation == ACTIVATION_BF16;
 }
 
 static void compare_over(trial *t, const char *op, const resident_item *item)
@@ -79,9 +80,10 @@ static const resident_item *item_of(const trial *t, const backend_matrix *matrix
 static void try_matmul(trial *t, const backend_matrix *matrix, bool exact)
 {
     const resident_item *item = item_of(t, matrix);
-    if (!item || !(exact || is_compared(t, item)) ||
-        !is_new(t, (op_kind){"matmul", {storage_of(item), matrix->columns, exact}}))
+    if (!item || !is_new(t, (op_kind){"matmul", {storage_of(item), matrix->columns, exact}}))
         return;
+    if (!exact)
+        allow_rounding_over(t, item);
     trial_pair *pair = &t->pair;
     const trial_matrix cut = trial_cut(pair, *item, CUT_ROWS, SIZE_MAX);
     const trial_buffer in = trial_floats(pair, t->n_rows * matrix->columns);
@@ -95,9 +97,11 @@ static void try_matmul(trial *t, const backend_matrix *matrix, bool exact)
 static void try_matmul_heads(trial *t, const backend_matrix *matrix, bool transposed)
 {
     const resident_item *item = item_of(t, matrix);
-    if (!item || !(transposed || is_compared(t, item)) ||
+    if (!item ||
         !is_new(t, (op_kind){"matmul_heads", {storage_of(item), matrix->columns, transposed}}))
         return;
+    if (!transposed)
+        allow_rounding_over(t, item);
     trial_pair *pair = &t->pair;
     const trial_matrix cut = trial_cut(pair, *item, CUT_ROWS, SIZE_MAX);
     const size_t n_own = cut.on[SIDE_HOST].rows / CUT_HEADS;
@@ -112,13 +116,14 @@ static void try_matmul_heads(trial *t, const backend_matrix *matrix, bool transp
 
 static bool is_new_ffn(trial *t, const char *op, const resident_item items[EXPERT_MATRICES])
 {
-    return is_compared(t, &items[0]) && is_compared(t, &items[1]) && is_compared(t, &items[2]) &&
-           is_new(t,
+    return is_new(t,
                   (op_kind){op, {storage_of(items), storage_of(items + 1), storage_of(items + 2)}});
 }
 
 static void cut_ffn(trial *t, const resident_item items[EXPERT_MATRICES], backend_ffn *on_sides)
 {
+    for (size_t i = 0; i < EXPERT_MATRICES; i++)
+        allow_rounding_over(t, &items[i]);
     const trial_matrix gate = trial_cut(&t->pair, items[EXPERT_GATE], CUT_WIDTH, CUT_WIDTH);
     const trial_matrix up = trial_cut(&t->pair, items[EXPERT_UP], CUT_WIDTH, CUT_WIDTH);
     const trial_matrix down = trial_cut(&t->pair, items[EXPERT_DOWN], CUT_WIDTH, CUT_WIDTH);
@@ -281,9 +286,9 @@ static void try_attention(trial *t, backend_heads heads)
     const trial_buffer norm = trial_floats(pair, dim), angles = trial_floats(pair, n * rotary_dim);
     TRIAL_RUN(pair, store_keys, q.on[side], k.on[side], v.on[side], norm.on[side], norm.on[side],
               angles.on[side], rows.on[side], n, 0, heads, rotary_dim, 1e-6f, 0.5f, quantised);
-    if (!t->own_rounding || quantised)
-        TRIAL_RUN(pair, attend, out.on[side], q.on[side], rows.on[side], n, 0, heads,
-                  FIRST_POSITION + n, quantised);
+    pair->may_round = t->is_native && !quantised;
+    TRIAL_RUN(pair, attend, out.on[side], q.on[side], rows.on[side], n, 0, heads,
+              FIRST_POSITION + n, quantised);
     trial_compare(pair, "attention");
 }
 
@@ -376,7 +381,7 @@ static void try_layer(trial *t, size_t layer)
         try_deltanet(t);
 }
 
-weir_status trial_run(const model_decoder *decoder, thread_team *team, bool own_rounding,
+weir_status trial_run(const model_decoder *decoder, thread_team *team, bool is_native,
                       weir_error *why)
 {
     STATUS_TRY(decoder_reserve(decoder, N_PAGES * NUMERICS_PAGE, MANY_ROWS, why));
@@ -384,7 +389,7 @@ weir_status trial_run(const model_decoder *decoder, thread_team *team, bool own_
                         .loader = {.team = team, .budget = decoder->budget},
                         .why = why},
                .decoder = decoder,
-               .own_rounding = own_rounding};
+               .is_native = is_native};
     const size_t row_counts[] = {1, MANY_ROWS};
     for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
         t.n_rows = row_counts[i];

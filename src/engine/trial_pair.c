@@ -5,6 +5,7 @@
 #include "format/scalar.h"
 
 enum { PIECE_FLOATS = 4096 };
+#define ROUNDING_SHARE 0x1p-6f /* of a piece's largest value: a few steps of bf16 */
 
 static trial_buffer hold(trial_pair *pair, size_t bytes, bool compared)
 {
@@ -108,9 +109,16 @@ static bool same_piece(trial_pair *pair, trial_buffer buffer, size_t offset, siz
                              &(op_copy){backend_at(buffer.on[side], offset), values[side], bytes});
         pair->status = backend_finish(owner, pair->why);
     }
-    for (size_t i = 0; pair->status == WEIR_OK && i < bytes / sizeof(float); i++) {
+    const size_t count = pair->status == WEIR_OK ? bytes / sizeof(float) : 0;
+    float allowed = 0;
+    for (size_t i = 0; pair->may_round && i < count; i++) {
+        const float share = ROUNDING_SHARE * fabsf(values[SIDE_HOST][i]);
+        allowed = share > allowed ? share : allowed;
+    }
+    for (size_t i = 0; i < count; i++) {
         const float host = values[SIDE_HOST][i], device = values[SIDE_DEVICE][i];
-        if (float_bits(host) != float_bits(device) && !(isnan(host) && isnan(device)))
+        if (float_bits(host) != float_bits(device) && !(isnan(host) && isnan(device)) &&
+            !(fabsf(host - device) < allowed))
             return false;
     }
     return true;
@@ -139,7 +147,8 @@ void trial_compare(trial_pair *pair, const char *what)
     }
     if (!same && pair->status == WEIR_OK)
         pair->status = status_fail(pair->why, WEIR_NUMERIC,
-                                   "its bits differ from the CPU's in %s; --device cuda uses it "
+                                   "its %s differ from the CPU's in %s; --device cuda uses it "
                                    "all the same",
-                                   what);
+                                   pair->may_round ? "values" : "bits", what);
+    pair->may_round = false;
 }

@@ -20,6 +20,7 @@ typedef struct {
     weir_status status;
     weir_error *why;
     uint64_t random;
+    bool may_round; /* so the next comparison wants close values, not the same bits */
     size_t n_held;
     struct {
         trial_buffer buffer;

@@ -16,9 +16,9 @@ static size_t bytes_for(const placement_input *in, store_placement at)
 weir_status placement_make(const placement_input *in, store_placement *out, weir_error *why)
 {
     const size_t most_context = in->context ? in->context : in->trained_context;
-    store_placement at = {size_min(in->least_host_layers, in->n_layers),
-                          in->context ? in->context : size_min(USEFUL_CONTEXT, most_context),
-                          in->chunk ? in->chunk : LEAST_CHUNK};
+    const size_t usual = in->context ? in->context : size_min(USEFUL_CONTEXT, most_context);
+    store_placement at = {size_min(in->least_host_layers, in->n_layers), usual,
+                          in->chunk ? in->chunk : LEAST_CHUNK, usual};
     while (bytes_for(in, at) > in->room && at.n_host_layers < in->n_layers)
         at.n_host_layers++;
     const size_t least = bytes_for(in, at);
@@ -35,7 +35,8 @@ weir_status placement_make(const placement_input *in, store_placement *out, weir
             break;
     }
     for (size_t high = most_context; at.context < high;) {
-        const store_placement middle = {at.n_host_layers, (at.context + high + 1) / 2, at.chunk};
+        const store_placement middle = {at.n_host_layers, (at.context + high + 1) / 2, at.chunk,
+                                        usual};
         if (bytes_for(in, middle) <= in->room)
             at = middle;
         else

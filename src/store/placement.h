@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     size_t n_host_layers;
     size_t context, chunk; /* the most that the device allows */
+    size_t usual_context;  /* the user's, or else one that most conversations stay within */
 } store_placement;
 
 /* Refuses a device that cannot hold even the head, and says which ceiling would do. */

@@ -17,7 +17,7 @@ typedef struct {
     size_t first_layer;         /* the device runs this one and those after it */
     size_t bytes;               /* for slots, as the device charges them */
     size_t most_held_bytes;     /* of experts in them */
-    size_t lasting_bytes;       /* of those, that a full context leaves room for */
+    size_t lasting_bytes;       /* of those, that a usual context leaves room for */
     bool restless;              /* for tests: any expert takes any other's slot */
 } tier_options;
 
@@ -45,7 +45,7 @@ void tier_describe(const store_tier *tier, size_t layer, op_slot_experts *op);
 size_t tier_count_held(const store_tier *tier, size_t layer);
 size_t tier_held_bytes(const store_tier *tier);
 
-/* Whether the expert is in a slot that a full context would take. */
+/* Whether the expert is in a slot that a usual context would take. */
 bool tier_would_lose(const store_tier *tier, size_t id);
 
 /* Gives the expert a slot if it deserves one, and queues the change to the table; the caller copies

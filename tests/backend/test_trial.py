@@ -12,8 +12,7 @@ from model_files import MODELS
 
 from model import colibri
 
-# `native` is not meant to give the CPU's bits. Without `copy`, no table of addresses would arrive.
-UNTRIED = ("attention_native", "float_native", "copy")
+UNTRIED = ("copy",)  # without it, no table of addresses would arrive
 KERNELS = [
     (source.stem, name)
     for source in sorted(Path(__file__).parents[2].glob("src/backend/cuda/kernels/*.cu"))
@@ -41,10 +40,10 @@ def with_auto(build, tmp_path_factory):
     shutil.copy(build / "weir", folder)
     shutil.copy(build / "libweir-emulated.so", folder / "libweir-cuda.so")
 
-    def run(model, **faults):
+    def run(model, *flags, **faults):
         one_token = ("-p", "0", "-n", "1", "--repeat", "1", "--threads", "1", "--json")
         done = subprocess.run(
-            [folder / "weir", "bench", model, *one_token],
+            [folder / "weir", "bench", model, *one_token, *flags],
             capture_output=True,
             text=True,
             env={**os.environ, **faults},
@@ -58,11 +57,11 @@ def with_auto(build, tmp_path_factory):
 
 @pytest.mark.parametrize(("file", "kernel"), KERNELS)
 def test_a_card_is_declined_if_any_kernel_does_nothing(with_auto, tmp_path, file, kernel):
-    device, warnings = with_auto(
-        model_using(file, kernel, tmp_path), WEIR_EMULATED_SKIP=f": {kernel}"
-    )
+    precision, compared = ("native", "values") if "native" in file else ("fast", "bits")
+    model = model_using(file, kernel, tmp_path)
+    device, warnings = with_auto(model, "--precision", precision, WEIR_EMULATED_SKIP=f": {kernel}")
     assert device == "cpu"
-    assert "the GPU is not used: its bits differ from the CPU's" in warnings
+    assert f"the GPU is not used: its {compared} differ from the CPU's" in warnings
 
 
 @pytest.mark.parametrize("model", ["glm-moe", "quantised-moe/gguf", "qwen35-moe"])

@@ -161,6 +161,15 @@ def test_experts_that_give_way_to_the_context_are_already_in_ram(weir_json):
     assert result["disk_bytes_per_token"] == 0
 
 
+def test_ram_has_no_copy_of_experts_that_only_an_unusual_context_displaces(weir_json, tmp_path):
+    model = shutil.copytree(ROUTED, tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps({**config, "max_position_embeddings": 1 << 20}))
+    plan = weir_json("plan", model, *EMULATED, "--device-memory", "48M", "--no-probe")
+    assert plan["device"]["full_context"]["expert_bytes"] < plan["routed_bytes"]
+    assert plan["empty_context"]["expert_bytes"] == 0
+
+
 def test_the_plan_shows_the_placement(weir, weir_json):
     plan = ("plan", ROUTED, *EMULATED, "--context", 200, "--chunk", 32, "--device-memory", "700K")
     text = weir(*plan).stdout
@@ -205,3 +214,19 @@ def test_the_check_notices_a_card_that_rounds_wrongly(weir_json):
     assert {"one-thread", "half-the-layers"} <= {
         arm["name"] for arm in arms if arm.get("differing_logits")
     }
+
+
+@pytest.mark.parametrize(
+    ("architecture", "ceiling", "compared"),
+    [
+        ("90", "64M", {"odd-chunks"}),
+        ("90", "1M", set()),
+        ("75", "1M", {"odd-chunks", "one-thread"}),
+    ],
+)
+def test_a_native_check_compares_what_must_agree(weir_json, architecture, ceiling, compared):
+    flags = (*EMULATED, "--precision", "native", "--device-memory", ceiling, "--context", 240)
+    card = {"WEIR_EMULATED_ARCHITECTURE": architecture}
+    arms = weir_json("check", ROUTED, *flags, env=card)["arms"]
+    ran = {arm["name"] for arm in arms if not arm.get("skipped")}
+    assert ran & {"odd-chunks", "one-thread"} == compared

@@ -257,7 +257,8 @@ static weir_status open_card(backend **out, plugin_facts *facts, const plugin_op
     *facts = (plugin_facts){.memory_bytes = ceiling,
                             .slack_bytes = 16 * size_max(own->allocation_unit, DRIVER_ALIGNMENT),
                             .host_bytes = own->later_host_bytes,
-                            .memory_rate = own->memory_rate};
+                            .memory_rate = own->memory_rate,
+                            .is_native = card->native};
     snprintf(facts->name, sizeof facts->name, "%s", own->name);
     status = furnish(card, options->budget, why);
     if (status != WEIR_OK) {
