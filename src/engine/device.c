@@ -95,7 +95,8 @@ weir_status device_open(weir_model *model, const weir_options *options, weir_err
     const weir_status status = plugin_open(&model->sides[SIDE_DEVICE], &model->device_facts,
                                            options->plugin_folder, name.kind, &wanted, &reason);
     const bool lacks_plugin = status == WEIR_BAD_ARGUMENT;
-    if (status != WEIR_OK && is_auto(options) && !lacks_plugin && status != WEIR_UNSUPPORTED)
+    const bool is_absent = lacks_plugin || status == WEIR_UNSUPPORTED;
+    if (status != WEIR_OK && is_auto(options) && (!is_absent || options->device_memory_bytes))
         warn(model, &reason);
     if (status == WEIR_OK || is_auto(options))
         return WEIR_OK;

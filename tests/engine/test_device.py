@@ -57,6 +57,12 @@ def test_without_a_card_auto_takes_the_cpu_in_silence(weir):
     assert done.stderr == ""
 
 
+def test_without_a_card_a_ceiling_for_it_gets_a_warning(weir):
+    done = weir("plan", ROUTED, "--no-probe", "--json", "--device-memory", "8G", env=NO_CARD)
+    assert json.loads(done.stdout)["device"] is None
+    assert re.search("the GPU is not used: .*(driver|device|plug-in)", done.stderr)
+
+
 def test_without_a_card_cuda_fails_with_the_reason(weir):
     error = weir(*greedy(1), "--device", "cuda", env=NO_CARD, status=1).stderr
     assert re.search(r"'cuda' cannot be used: .*(driver|device|plug-in).*--device cpu", error)
