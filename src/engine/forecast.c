@@ -101,7 +101,7 @@ static weir_division divide(const weir_model *model, const weir_model_info *info
     };
     const size_t others = info->resident_bytes - info->device_resident_bytes + out.process_bytes +
                           out.scratch_bytes + state;
-    /* RAM has a copy, from the start, of what the device gives up to a usual context. */
+    /* RAM has slots, from the start, for what the device gives up to a usual context. */
     const size_t on_device = info->device[0]
                                  ? size_min(device_divide(model, tokens).expert_bytes,
                                             model->decoder->device_experts.lasting_bytes)

@@ -287,8 +287,7 @@ weir_status decoder_load(model_decoder *decoder, const expert_options *options,
     const store_plan *plan = &decoder->plan;
     const expert_sources sources = decoder_expert_sources(decoder);
     const size_t held = options->device.most_held_bytes;
-    const size_t read_twice = held - size_min(held, options->device.lasting_bytes);
-    loader->total = size_min(experts_routed_bytes(&sources) + read_twice,
+    loader->total = size_min(experts_routed_bytes(&sources),
                              plan->streams ? plan->cache_bytes + held : SIZE_MAX);
     for (size_t i = 0; i < decoder->n_items; i++)
         loader->total += decoder->items[i].source.extent.bytes;

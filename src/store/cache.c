@@ -349,6 +349,11 @@ void cache_count(store_cache *cache, size_t layer, const size_t *starts,
     }
 }
 
+bool cache_is_awaited(const store_cache *cache, size_t id)
+{
+    return id >= cache->first_awaited;
+}
+
 float cache_recent_heat(const store_cache *cache, size_t id)
 {
     return cache->heat[id].shares[HEAT_RECENT];
@@ -412,6 +417,8 @@ static cache_slot *choose_slot(store_cache *cache, size_t id, cache_claim_kind k
         kind == CLAIM_BUFFER ? NULL : coldest_before(cache, pool, cache->first_awaited);
     if (coldest && slot_score(cache, coldest) < cache->scores[id])
         return coldest;
+    if (kind == CLAIM_LASTING)
+        return NULL;
     cache_slot *borrowed =
         kind != CLAIM_NEEDED && pool->n_held < count_unspared(cache, pool) / HELD_SHARE ? coldest
                                                                                         : NULL;
@@ -465,15 +472,20 @@ uint8_t *cache_renew(store_cache *cache, cache_slot *slot)
     return slot->host = memory;
 }
 
-void cache_end_read(store_cache *cache, cache_slot *slot, bool whole)
+void cache_end_copy(store_cache *cache, cache_slot *slot, bool whole)
 {
     slot->reading = false;
-    cache->reads[slot->expert] += whole;
     if (!whole) {
         cache_hold(cache, slot, false);
         empty_slot(cache, slot);
     }
     empty_if_passed(cache, slot);
+}
+
+void cache_end_read(store_cache *cache, cache_slot *slot, bool whole)
+{
+    cache->reads[slot->expert] += whole;
+    cache_end_copy(cache, slot, whole);
 }
 
 uint32_t cache_count_reads(const store_cache *cache, size_t id)

@@ -46,6 +46,9 @@ size_t cache_make_ahead(store_cache *cache, thread_team *team, size_t bytes);
 void cache_count(store_cache *cache, size_t layer, const size_t *starts,
                  const backend_choice *choices, size_t n_rows);
 
+/* Whether a sweep is under way that has yet to reach this expert's layer. */
+bool cache_is_awaited(const store_cache *cache, size_t id);
+
 /* An expert's share of the last few dozen tokens. */
 float cache_recent_heat(const store_cache *cache, size_t id);
 
@@ -68,6 +71,7 @@ typedef enum {
     CLAIM_PASSING, /* the same, but a read buffer first */
     CLAIM_BUFFER,  /* a new slot or a read buffer */
     CLAIM_SPARE,   /* only a new slot */
+    CLAIM_LASTING, /* a new slot, or that of a colder expert */
 } cache_claim_kind;
 
 /* A slot to read the expert into, marked `reading`; or NULL if there is none of that kind now. */
@@ -82,8 +86,9 @@ void cache_pin_for_device(const store_cache *cache, cache_slot *slot);
  * to free. NULL if there is none, though idle slots have given way. */
 uint8_t *cache_renew(store_cache *cache, cache_slot *slot);
 
-/* After a failure the slot is empty. */
+/* After a failure the slot is empty. A copy is from a device, and does not count as a read. */
 void cache_end_read(store_cache *cache, cache_slot *slot, bool whole);
+void cache_end_copy(store_cache *cache, cache_slot *slot, bool whole);
 uint32_t cache_count_reads(const store_cache *cache, size_t id); /* that ended whole */
 
 /* The hottest expert of a layer that is not cached and that a new slot could take, with its heat;

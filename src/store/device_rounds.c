@@ -38,9 +38,11 @@ weir_status experts_send(expert_store *store, const op_slot_experts *op, size_t 
         const size_t id = round->landed[round->n_taken_back + i];
         const bool pays = round->list[i].count >= least_rows;
         /* One copy that does not pay for itself hides behind the CPU's work. */
-        const backend_ref place = pays || !round->has_admitted
-                                      ? tier_admit(store->tier, id, round->starts)
-                                      : (backend_ref){0};
+        backend_ref place = {0};
+        if (pays || !round->has_admitted)
+            status = tier_admit(store->tier, id, round->starts, &place, why);
+        if (status != WEIR_OK)
+            break;
         round->has_admitted |= place.buffer != NULL;
         if (!pays && !place.buffer) {
             round->list[n_left++] = round->list[i];
@@ -52,6 +54,30 @@ weir_status experts_send(expert_store *store, const op_slot_experts *op, size_t 
     }
     sender_flush(store->sender, op);
     *count = n_left;
+    return status;
+}
+
+weir_status device_rounds_evacuate(void *context, size_t id, backend_ref place, weir_error *why)
+{
+    expert_store *store = context;
+    backend *device = store->options.device.backend;
+    const store_expert *expert = store_expert_at(&store->sources.layers, id);
+    pthread_mutex_lock(&store->lock);
+    cache_slot *slot =
+        cache_find(store->cache, id) ? NULL : cache_claim(store->cache, id, CLAIM_LASTING);
+    pthread_mutex_unlock(&store->lock);
+    if (!slot)
+        return WEIR_OK;
+    cache_pin_for_device(store->cache, slot);
+    for (size_t part = 0; part < EXPERT_PARTS; part++) {
+        const op_copy copy = tier_part_copy(expert, part, place, slot);
+        if (copy.bytes)
+            device->ops->download(device, &copy);
+    }
+    const weir_status status = backend_finish(device, why);
+    pthread_mutex_lock(&store->lock);
+    cache_end_copy(store->cache, slot, status == WEIR_OK);
+    pthread_mutex_unlock(&store->lock);
     return status;
 }
 

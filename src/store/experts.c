@@ -68,19 +68,7 @@ static weir_status load_layers(expert_store *store, resident_loader *loader, wei
     return WEIR_OK;
 }
 
-typedef bool (*expert_filter)(const expert_store *store, size_t id);
-
-static bool is_off_device(const expert_store *store, size_t id)
-{
-    return !cache_is_on_device(store->cache, id);
-}
-
-/* With a copy in RAM, such an expert need not come from disk in the middle of a long prompt. */
-static bool would_leave_device(const expert_store *store, size_t id)
-{
-    return store->tier && tier_would_lose(store->tier, id);
-}
-
+/* For the experts that the device lacks, and those that a usual context will push off it. */
 static size_t slots_wanted_bytes(const expert_store *store)
 {
     const store_layers *layers = &store->sources.layers;
@@ -88,7 +76,7 @@ static size_t slots_wanted_bytes(const expert_store *store)
     for (size_t layer = 0; layer < layers->count; layer++) {
         for (size_t expert = 0; expert < layers->at[layer].n_experts; expert++) {
             const size_t id = store_expert_id(layers, layer, expert);
-            if (is_off_device(store, id) || would_leave_device(store, id))
+            if (!cache_is_on_device(store->cache, id) || tier_would_lose(store->tier, id))
                 bytes += mem_cost(fetcher_slot_bytes(layers->at[layer].experts));
         }
     }
@@ -112,10 +100,17 @@ static void assume_some_heat(expert_store *store)
 static weir_status fill_device(expert_store *store, resident_loader *loader, weir_error *why)
 {
     const expert_device *device = &store->options.device;
-    const tier_options options = {
-        device->backend,     store->budget, &store->sources.layers,  store->cache,
-        device->first_layer, device->bytes, device->most_held_bytes, device->lasting_bytes,
-        device->restless};
+    const tier_options options = {.device = device->backend,
+                                  .budget = store->budget,
+                                  .layers = &store->sources.layers,
+                                  .cache = store->cache,
+                                  .first_layer = device->first_layer,
+                                  .bytes = device->bytes,
+                                  .most_held_bytes = device->most_held_bytes,
+                                  .lasting_bytes = device->lasting_bytes,
+                                  .restless = device->restless,
+                                  .evacuate = device_rounds_evacuate,
+                                  .context = store};
     assume_some_heat(store);
     STATUS_TRY(sender_open(&store->sender, &options, device->n_sender_slots, why));
     return tier_open(&store->tier, &options, loader, why);
@@ -147,9 +142,9 @@ static weir_status make_slots(expert_store *store, bool are_filled, resident_loa
     return WEIR_OK;
 }
 
-/* Reads some of the layer's experts into slots, as far as there are any. */
-static weir_status fill_slots(expert_store *store, size_t index, expert_filter is_wanted,
-                              resident_loader *loader, weir_error *why)
+/* Reads the layer's experts that no device holds into slots, as far as there are any. */
+static weir_status fill_slots(expert_store *store, size_t index, resident_loader *loader,
+                              weir_error *why)
 {
     const store_layers *layers = &store->sources.layers;
     const store_layer *layer = &layers->at[index];
@@ -158,7 +153,7 @@ static weir_status fill_slots(expert_store *store, size_t index, expert_filter i
     if (!places)
         return status_no_memory(why, "the experts");
     for (size_t expert = 0; expert < layer->n_experts; expert++) {
-        const cache_slot *slot = is_wanted(store, first_id + expert)
+        const cache_slot *slot = !cache_is_on_device(store->cache, first_id + expert)
                                      ? cache_claim(store->cache, first_id + expert, CLAIM_SPARE)
                                      : NULL;
         for (size_t part = 0; slot && part < EXPERT_PARTS; part++)
@@ -224,10 +219,8 @@ static weir_status fill_store(expert_store *store, const store_plan *plan, resid
         STATUS_TRY(fill_device(store, loader, why));
     STATUS_TRY(plan->streams ? make_slots(store, !plan->reads_disk, loader, why)
                              : load_layers(store, loader, why));
-    const expert_filter by_urgency[] = {is_off_device, would_leave_device};
-    for (size_t turn = 0; plan->streams && !plan->reads_disk && turn < COUNT_OF(by_urgency); turn++)
-        for (size_t i = 0; i < sources->layers.count; i++)
-            STATUS_TRY(fill_slots(store, i, by_urgency[turn], loader, why));
+    for (size_t i = 0; plan->streams && !plan->reads_disk && i < sources->layers.count; i++)
+        STATUS_TRY(fill_slots(store, i, loader, why));
     store->round.quiet_since = clock_seconds();
     store->reader_runs = system_start_thread(&store->reader, reader_main, store) == 0;
     return store->reader_runs ? WEIR_OK : status_no_memory(why, "the thread that reads experts");

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "store/fetcher.h"
 
 #define SAMPLE_BYTES (8 * MIB)
 enum { N_SETS = 2 };
@@ -133,9 +132,7 @@ weir_status sender_add(store_sender *sender, const op_slot_experts *op, size_t i
         place = slot_at(sender, sender->set, sender->n_added);
     table[id % sender->layers->stride] = place;
     for (size_t part = 0; part < EXPERT_PARTS; part++) {
-        const op_copy copy = {backend_at(place, tier_part_offset(expert, part)),
-                              slot->host + fetcher_part_offset(expert, part),
-                              store_expert_part(expert, part).extent.bytes};
+        const op_copy copy = tier_part_copy(expert, part, place, slot);
         if (copy.bytes)
             device->ops->stage(device, &copy, 0);
     }

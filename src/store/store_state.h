@@ -83,6 +83,10 @@ static inline size_t store_bytes_of(const expert_store *store, size_t id)
 /* rounds.c. Lets go of what the guesses hold, and says whether there was any. */
 bool rounds_drop_guesses(expert_store *store);
 
+/* device_rounds.c. Copies an expert that is leaving the device into a slot, if it is worth one, to
+ * save reading it again. The context is the store, whose lock is not held. */
+weir_status device_rounds_evacuate(void *context, size_t id, backend_ref place, weir_error *why);
+
 /* reader.c. The context is the store. */
 void *reader_main(void *context);
 

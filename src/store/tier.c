@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "store/fetcher.h"
 #include "store/heat.h"
 
 #define RUN_BYTES (128 * MIB)
@@ -16,6 +17,7 @@ typedef struct {
 typedef struct {
     size_t slot_bytes, n_held;
     float coldest; /* about the least heat that any slot of this size had, when last sought */
+    bool in_sweep; /* it was sought in one, and so among fewer slots */
 } tier_layer;
 
 struct store_tier {
@@ -35,6 +37,14 @@ size_t tier_part_offset(const store_expert *expert, size_t part)
     for (size_t i = 0; i < part; i++)
         offset += size_round_up(store_expert_part(expert, i).extent.bytes, PART_ALIGNMENT);
     return offset;
+}
+
+op_copy tier_part_copy(const store_expert *expert, size_t part, backend_ref place,
+                       const cache_slot *slot)
+{
+    return (op_copy){backend_at(place, tier_part_offset(expert, part)),
+                     slot->host + fetcher_part_offset(expert, part),
+                     store_expert_part(expert, part).extent.bytes};
 }
 
 backend_ffn tier_slot_layout(const store_expert *expert)
@@ -270,7 +280,8 @@ static bool deserves(const store_tier *tier, float heat, float other)
 }
 
 /* An empty slot is the coldest. A layer that is whole keeps no heat, since the host never learns
- * its choices, and so stays whole. */
+ * its choices, and so stays whole. Nor does a sweep take from the layers ahead: their heat lacks
+ * its rows, so they only look cold, and it will want their experts next. */
 static float heat_of_slot(store_tier *tier, int32_t held, size_t layer, const size_t *starts)
 {
     const store_layers *layers = tier->options.layers;
@@ -279,18 +290,32 @@ static float heat_of_slot(store_tier *tier, int32_t held, size_t layer, const si
     const size_t its_layer = (uint32_t)held / (uint32_t)layers->stride;
     const size_t number = (size_t)held - its_layer * layers->stride;
     if (tier->layers[its_layer].n_held == layers->at[its_layer].n_experts ||
+        cache_is_awaited(tier->options.cache, (size_t)held) ||
         (its_layer == layer && starts[number + 1] > starts[number]))
         return INFINITY;
     return cache_lasting_heat(tier->options.cache, (size_t)held);
 }
 
-backend_ref tier_admit(store_tier *tier, size_t id, const size_t *starts)
+static weir_status evacuate(const store_tier *tier, int32_t id, weir_error *why)
+{
+    if (id == CACHE_NO_EXPERT)
+        return WEIR_OK;
+    return tier->options.evacuate(tier->options.context, (size_t)id, tier->places[id], why);
+}
+
+weir_status tier_admit(store_tier *tier, size_t id, const size_t *starts, backend_ref *place,
+                       weir_error *why)
 {
     tier_layer *layer = layer_of(tier, id);
     const float heat = cache_lasting_heat(tier->options.cache, id);
+    const bool in_sweep = cache_is_awaited(tier->options.cache, id + tier->options.layers->stride);
+    *place = (backend_ref){0};
+    if (layer->in_sweep && !in_sweep)
+        layer->coldest = -1;
+    layer->in_sweep = in_sweep;
     layer->coldest *= 0.999f; /* so that the search is repeated now and then */
     if (!deserves(tier, heat, layer->coldest))
-        return (backend_ref){0};
+        return WEIR_OK;
     slot_run *home = NULL;
     size_t home_slot = 0;
     float least = INFINITY;
@@ -307,13 +332,15 @@ backend_ref tier_admit(store_tier *tier, size_t id, const size_t *starts)
     }
     layer->coldest = fminf(least, 1);
     if (!home || !deserves(tier, heat, least))
-        return (backend_ref){0};
+        return WEIR_OK;
     const int32_t leaving = home->experts[home_slot];
+    STATUS_TRY(evacuate(tier, leaving, why));
     occupy(tier, home, home_slot, (int32_t)id);
     if (leaving != CACHE_NO_EXPERT)
         upload_places(tier, (size_t)leaving, 1);
     upload_places(tier, id, 1);
-    return tier->places[id];
+    *place = tier->places[id];
+    return WEIR_OK;
 }
 
 bool tier_give_way(store_tier *tier)
@@ -322,10 +349,13 @@ bool tier_give_way(store_tier *tier)
         return false;
     backend *device = tier->options.device;
     slot_run *run = &tier->runs[--tier->n_made];
-    for (size_t slot = 0; slot < run->n_slots; slot++)
+    /* A lost device stays lost, and the pass will say so. */
+    for (size_t slot = 0; slot < run->n_slots; slot++) {
+        evacuate(tier, run->experts[slot], NULL);
         occupy(tier, run, slot, CACHE_NO_EXPERT);
+    }
     upload_places(tier, 0, store_count_ids(tier->options.layers));
-    backend_finish(device, NULL); /* a lost device stays lost, and the pass will say so */
+    backend_finish(device, NULL);
     device->ops->release(device, run->buffer);
     run->buffer = NULL;
     return true;

@@ -19,6 +19,9 @@ typedef struct {
     size_t most_held_bytes;     /* of experts in them */
     size_t lasting_bytes;       /* of those, that a usual context leaves room for */
     bool restless;              /* for tests: any expert takes any other's slot */
+    /* Is shown each expert that is about to lose its slot, and may wait for the device. */
+    weir_status (*evacuate)(void *context, size_t id, backend_ref place, weir_error *why);
+    void *context;
 } tier_options;
 
 /* A slot holds an expert's parts end to end, as the file has them. */
@@ -27,6 +30,10 @@ static inline size_t tier_slot_bytes(const store_expert *expert)
 {
     return tier_part_offset(expert, EXPERT_PARTS);
 }
+
+/* The copy of one part, either way, between the slot at `place` and one of the host's. */
+op_copy tier_part_copy(const store_expert *expert, size_t part, backend_ref place,
+                       const cache_slot *slot);
 
 /* The matrices, with their offsets in a slot. */
 backend_ffn tier_slot_layout(const store_expert *expert);
@@ -50,8 +57,9 @@ bool tier_would_lose(const store_tier *tier, size_t id);
 
 /* Gives the expert a slot if it deserves one, and queues the change to the table; the caller copies
  * it in. No queued op may use the slot's last expert, so `starts`, as for experts_begin, says which
- * of this layer's are chosen. Returns none if it is not worth a slot. */
-backend_ref tier_admit(store_tier *tier, size_t id, const size_t *starts);
+ * of this layer's are chosen. *place is none if it gets no slot. */
+weir_status tier_admit(store_tier *tier, size_t id, const size_t *starts, backend_ref *place,
+                       weir_error *why);
 
 /* Frees the last run, after waiting for the device. False if there is none. */
 bool tier_give_way(store_tier *tier);

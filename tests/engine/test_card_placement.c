@@ -142,6 +142,37 @@ TEST(slots_refreshed_in_place_give_the_cpus_logits)
     }
 }
 
+TEST(a_displaced_expert_is_copied_back_and_not_read_again)
+{
+    const weir_options options = on_device();
+    const device_seams placement = {.absent_share = 0.5, .send_from_rows = 2, .restless = true};
+    for (size_t m = 0; m < COUNT_OF(models); m++)
+        assert_int_equal(require_cpus_logits(models[m], &options, placement).disk_bytes, 0);
+}
+
+/* With no logits wanted, the second layer routes nothing. */
+TEST(a_prompt_takes_no_slot_from_the_layers_ahead)
+{
+    enum { N = 40, N_EXPERTS = 16 }; /* in each of two layers */
+    weir_error why;
+    weir_expert_state before[2 * N_EXPERTS], after[2 * N_EXPERTS];
+    const weir_options options = on_device();
+    const engine_seams seams = {.device = {.absent_share = 0.5, .restless = true}};
+    weir_sequence *sequence = open_sequence(MODEL("qwen3-moe"), &options, &seams);
+    int32_t *tokens = random_tokens(N, 6);
+    weir_model_map(sequence->model, before, COUNT_OF(before));
+    REQUIRE_OK(weir_evaluate(sequence, tokens, N, 0, NULL, NULL, &why), why);
+    weir_model_map(sequence->model, after, COUNT_OF(after));
+    size_t n_held = 0;
+    for (size_t i = N_EXPERTS; i < COUNT_OF(after); i++) {
+        assert_int_equal(after[i].place, before[i].place);
+        n_held += after[i].place == WEIR_EXPERT_ON_DEVICE;
+    }
+    assert_int_equal(n_held, N_EXPERTS / 2);
+    close_sequence_and_model(sequence);
+    free(tokens);
+}
+
 TEST(bf16_takes_two_bytes_a_weight_and_no_scales)
 {
     enum { HIDDEN = 64, WIDTH = 32, N_SLOTS = 16 }; /* half of the model's */
@@ -225,6 +256,7 @@ TEST(slots_give_way_and_return_in_mid_run)
     device->ops->release(device, neighbour);
     REQUIRE_OK(evaluate_split(sequence, tokens + 9, 5, 2, logits + 9 * VOCABULARY, &why), why);
     assert_true(describe(sequence).device_expert_bytes > squeezed);
+    assert_int_equal(describe(sequence).disk_bytes, 0);
     assert_same_logits(logits, expected, N_TOKENS);
 
     close_sequence_and_model(sequence);
@@ -327,6 +359,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_map_shows_which_experts_the_device_holds),
         cmocka_unit_test(experts_sent_through_the_device_give_the_cpus_logits),
         cmocka_unit_test(slots_refreshed_in_place_give_the_cpus_logits),
+        cmocka_unit_test(a_displaced_expert_is_copied_back_and_not_read_again),
+        cmocka_unit_test(a_prompt_takes_no_slot_from_the_layers_ahead),
         cmocka_unit_test(bf16_takes_two_bytes_a_weight_and_no_scales),
         cmocka_unit_test(a_scaled_format_without_scales_is_refused),
         cmocka_unit_test(slots_follow_use),

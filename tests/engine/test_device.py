@@ -158,7 +158,7 @@ def test_a_full_context_stays_under_the_ceiling(weir_json, counted, tmp_path, ki
     assert counts["leaked_bytes"] == counts["leaked_pins"] == 0
 
 
-def test_experts_that_give_way_to_the_context_are_already_in_ram(weir_json):
+def test_experts_that_give_way_to_the_context_are_not_read_again(weir_json):
     flags = (*EMULATED, "--context", 200, "--chunk", 32, "--device-memory", "700K", "--no-cache")
     device = weir_json("plan", ROUTED, *flags, "--no-probe")["device"]
     assert device["full_context"]["expert_bytes"] < device["empty_context"]["expert_bytes"]
@@ -167,7 +167,7 @@ def test_experts_that_give_way_to_the_context_are_already_in_ram(weir_json):
     assert result["disk_bytes_per_token"] == 0
 
 
-def test_ram_has_no_copy_of_experts_that_only_an_unusual_context_displaces(weir_json, tmp_path):
+def test_ram_keeps_no_slot_for_experts_that_only_an_unusual_context_displaces(weir_json, tmp_path):
     model = shutil.copytree(ROUTED, tmp_path / "model")
     config = json.loads((model / "config.json").read_text())
     (model / "config.json").write_text(json.dumps({**config, "max_position_embeddings": 1 << 20}))
