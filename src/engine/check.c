@@ -258,7 +258,7 @@ static weir_status run_device_arms(checker *c, const model_traits *traits, const
                                    weir_error *why)
 {
     const char *skips_experts = traits->routed ? skipped : NO_EXPERTS;
-    const device_seams half = {.n_host_layers = (traits->n_layers + 1) / 2};
+    const device_seams half = {.n_host_layers = (traits->n_layers + 1) / 2, .send_from_rows = 2};
     const device_seams on_host = {.absent_share = 1, .send_from_rows = SIZE_MAX};
     const device_seams moving = {.absent_share = 0.5, .send_from_rows = 2, .restless = true};
     STATUS_TRY(run_reopened(c, &c->options, &half, "half-the-layers", skipped, why));

@@ -343,11 +343,12 @@ weir_status device_place(weir_model *model, const device_seams *seams, plan_inpu
 bool device_rounds_by_side(const weir_model *model)
 {
     const model_decoder *decoder = model->decoder;
-    if (!model->device_facts.is_native ||
-        decoder->device_experts.lasting_bytes >= all_slots_bytes(decoder))
+    if (!model->device_facts.is_native)
         return false;
-    for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
-        for (size_t m = 0; store_layer_has_slots(&decoder->routed[i]) && m < EXPERT_MATRICES; m++)
+    const bool holds_all = decoder->device_experts.lasting_bytes >= all_slots_bytes(decoder);
+    const size_t end = holds_all ? decoder->n_host_layers : spec_layers_in_use(&decoder->spec);
+    for (size_t i = 0; i < end; i++)
+        for (size_t m = 0; decoder_sends_experts(decoder, i) && m < EXPERT_MATRICES; m++)
             if (decoder->routed[i].experts->matrices[m].format->activation == ACTIVATION_BF16)
                 return true;
     return false;

@@ -130,7 +130,7 @@ static void measure_disk(estimator *e, weir_model *model, weir_forecast *out)
 }
 
 /* Each side takes its share of the layers. In the device's, the two work on experts at once, and a
- * prompt's experts cross the link. */
+ * prompt's experts cross the link, as do those of the host's layers if that is faster. */
 static weir_status probe_both_sides(estimator *e, model_decoder *decoder, weir_error *why)
 {
     const size_t n_layers = decoder->spec.n_layers - decoder->n_host_layers;
@@ -138,6 +138,10 @@ static weir_status probe_both_sides(estimator *e, model_decoder *decoder, weir_e
     double its_experts = 0;
     for (size_t i = decoder->n_host_layers; i < decoder->spec.n_layers; i++)
         its_experts += (double)store_layer_bytes(&decoder->routed[i]);
+    double lent = 0;
+    for (size_t i = 0; i < decoder->n_host_layers; i++)
+        lent +=
+            decoder_sends_experts(decoder, i) ? (double)store_layer_bytes(&decoder->routed[i]) : 0;
     const double absent = fmax(0, its_experts - (double)e->model->costs.device_expert_bytes);
     const double hit_rate = absent > 0 ? pow(1 - absent / its_experts, HIT_RATE_EXPONENT) : 1;
     probe_times device, host = {0};
@@ -150,6 +154,9 @@ static weir_status probe_both_sides(estimator *e, model_decoder *decoder, weir_e
         (1 - share) * host.streamed_experts +
         share * fmax(hit_rate * device.streamed_experts, (1 - hit_rate) * host.streamed_experts);
     e->times.prompt = share * device.prompt + (1 - share) * host.prompt + absent / LINK_RATE;
+    if (lent > 0)
+        e->times.prompt -=
+            fmax(0, (1 - share) * (host.prompt_experts - device.prompt_experts) - lent / LINK_RATE);
     return WEIR_OK;
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     double dense;                              /* one token, routed experts aside */
     double resident_experts, streamed_experts; /* the second only if the plan streams */
     double prompt;                             /* all of it, in the plan's chunks */
+    double prompt_experts;                     /* of that, the routed experts */
 } probe_times;
 
 /* The times if one side ran every layer. Takes a decoder that is planned but not loaded, and leaves

@@ -436,7 +436,7 @@ static double seconds_for_rows(const probe *p, probe_step step, double n_rows)
 }
 
 /* In the last layer, a prompt's rows only leave their state. */
-static double chunk_seconds(const probe *p)
+static double chunk_seconds(const probe *p, bool of_experts)
 {
     const model_spec *spec = &p->decoder->spec;
     const size_t chunk = p->pass->capacity;
@@ -444,7 +444,7 @@ static double chunk_seconds(const probe *p)
     for (size_t layer = 0; layer < spec->n_layers; layer++) {
         const layer_spec *own = &spec->layers[layer];
         for (probe_step step = 0; step < STEP_HEAD; step++) {
-            if (!layer_has(spec, layer, step) ||
+            if (!layer_has(spec, layer, step) || is_experts(step) != of_experts ||
                 (layer + 1 == spec->n_layers && step != STEP_DELTANET))
                 continue;
             const double copies =
@@ -460,9 +460,9 @@ static probe_times add_up(const probe *p, size_t prompt_tokens)
     const model_spec *spec = &p->decoder->spec;
     const double head =
         mean_seconds(&p->decode, STEP_HEAD) * (double)spec->vocabulary / (double)p->head.rows;
-    probe_times times = {.dense = head,
-                         .prompt = head + chunk_seconds(p) * (double)prompt_tokens /
-                                              (double)p->pass->capacity};
+    const double n_chunks = (double)prompt_tokens / (double)p->pass->capacity;
+    probe_times times = {.dense = head, .prompt_experts = n_chunks * chunk_seconds(p, true)};
+    times.prompt = head + n_chunks * chunk_seconds(p, false) + times.prompt_experts;
     for (probe_step step = 0; step < STEP_HEAD; step++) {
         double *total = step == STEP_RESIDENT_EXPERTS   ? &times.resident_experts
                         : step == STEP_STREAMED_EXPERTS ? &times.streamed_experts

@@ -371,8 +371,6 @@ static void try_layer(trial *t, size_t layer)
     try_ffn(t, &weights->ffn);
     if (own->n_experts)
         try_route(t, own);
-    if (store_layer_has_slots(&t->decoder->routed[layer]))
-        try_experts(t, &t->decoder->routed[layer]);
     if (own->mixer == MIXER_ATTENTION)
         try_attention(t, own->heads);
     else if (own->mixer == MIXER_LATENT)
@@ -400,6 +398,9 @@ weir_status trial_run(const model_decoder *decoder, thread_team *team, bool is_n
         for (size_t layer = decoder->n_host_layers; layer < spec_layers_in_use(&decoder->spec);
              layer++)
             try_layer(&t, layer);
+        for (size_t layer = 0; layer < spec_layers_in_use(&decoder->spec); layer++)
+            if (decoder_sends_experts(decoder, layer))
+                try_experts(&t, &decoder->routed[layer]);
     }
     return t.pair.status;
 }

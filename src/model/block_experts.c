@@ -4,6 +4,7 @@
 #include "model/blocks.h"
 
 #define THREAD_WORK_RATE 5e10 /* a second, with a few rows, as decoder_matrix_work counts it */
+#define LOAN_SECONDS 2e-4     /* of waits, when the device runs a round of the host's */
 
 /* A counting sort. */
 static void group_by_expert(model_pass *pass, const layer_spec *layer)
@@ -93,24 +94,59 @@ static weir_status run_listed(model_pass *pass, const backend_expert *list, size
     return WEIR_OK;
 }
 
+static size_t row_work_of(const model_decoder *decoder, size_t layer)
+{
+    return EXPERT_MATRICES * decoder_matrix_work(decoder->routed[layer].experts->matrices);
+}
+
+static double seconds_per_row(const model_decoder *decoder, size_t layer)
+{
+    return (double)row_work_of(decoder, layer) / (THREAD_WORK_RATE * (double)decoder->n_threads);
+}
+
+static double seconds_to_send(const model_decoder *decoder, size_t bytes)
+{
+    return (double)bytes / experts_link_rate(decoder->experts);
+}
+
 /* The rows from which copying an expert to the device beats computing it here. One row never does,
  * since it too reads the expert only once. */
-static size_t rows_worth_sending(const model_pass *pass, size_t layer, size_t row_work)
+static size_t rows_worth_sending(const model_pass *pass, size_t layer)
 {
     const model_decoder *decoder = pass->decoder;
     if (!block_shares_experts(pass, layer))
         return 1;
     if (decoder->send_from_rows)
         return decoder->send_from_rows;
-    const double row_seconds = (double)row_work / (THREAD_WORK_RATE * (double)decoder->n_threads);
-    return 2 + (size_t)(experts_seconds_to_send(decoder->experts, layer) / row_seconds);
+    const size_t bytes = store_expert_bytes(decoder->routed[layer].experts);
+    return 2 + (size_t)(seconds_to_send(decoder, bytes) / seconds_per_row(decoder, layer));
+}
+
+bool block_device_pays(const model_pass *pass, size_t layer)
+{
+    const model_decoder *decoder = pass->decoder;
+    if (!decoder_sends_experts(decoder, layer))
+        return false;
+    const size_t least_rows = rows_worth_sending(pass, layer);
+    size_t n_sent = 0, n_sent_rows = 0;
+    for (size_t expert = 0; expert < decoder->routed[layer].n_experts; expert++) {
+        const size_t n_rows = pass->expert_starts[expert + 1] - pass->expert_starts[expert];
+        n_sent += n_rows >= least_rows;
+        n_sent_rows += n_rows >= least_rows ? n_rows : 0;
+    }
+    if (decoder->send_from_rows)
+        return n_sent_rows > 0 && n_sent_rows / n_sent >= decoder->send_from_rows;
+    /* The rows cross three times, each through a copy on the host that takes about as long. */
+    const size_t bytes = n_sent * store_expert_bytes(decoder->routed[layer].experts) +
+                         2 * 3 * pass->n_active * decoder->spec.hidden * sizeof(float);
+    return (double)n_sent_rows * seconds_per_row(decoder, layer) >
+           seconds_to_send(decoder, bytes) + LOAN_SECONDS;
 }
 
 weir_status block_run_round(model_pass *pass, size_t layer, bool *has_shared, weir_error *why)
 {
     const model_decoder *decoder = pass->decoder;
-    const size_t row_work =
-        EXPERT_MATRICES * decoder_matrix_work(decoder->routed[layer].experts->matrices);
+    const size_t row_work = row_work_of(decoder, layer);
     while (!pass->cancelled) {
         const backend_expert *list;
         size_t count;
@@ -119,8 +155,8 @@ weir_status block_run_round(model_pass *pass, size_t layer, bool *has_shared, we
             break;
         if (list && pass->side == SIDE_DEVICE && store_layer_has_slots(&decoder->routed[layer])) {
             const op_slot_experts op = device_op(pass, layer);
-            STATUS_TRY(experts_send(decoder->experts, &op,
-                                    rows_worth_sending(pass, layer, row_work), &count, why));
+            STATUS_TRY(
+                experts_send(decoder->experts, &op, rows_worth_sending(pass, layer), &count, why));
         }
         *has_shared |= list && count && pass->side == SIDE_DEVICE;
         if (list && count)

@@ -65,20 +65,23 @@ static void route_rows(model_pass *pass, size_t layer, backend_ref normed, size_
                                            .bias = pass->decoder->layers[layer].router_bias});
 }
 
-/* Into by_row. */
-static void fetch_choices(model_pass *pass, size_t layer, size_t n_rows, backend_ref choices)
+static size_t choices_bytes(const model_pass *pass, size_t layer, size_t n_rows)
 {
-    const size_t n_chosen = pass->decoder->spec.layers[layer].n_chosen;
+    return n_rows * pass->decoder->spec.layers[layer].n_chosen * sizeof(backend_choice);
+}
+
+static void fetch_choices(model_pass *pass, size_t layer)
+{
     pass->device->ops->download(
         pass->device,
-        &(op_copy){choices, pass->by_row, n_rows * n_chosen * sizeof(backend_choice)});
+        &(op_copy){pass->choices, pass->by_row, choices_bytes(pass, layer, pass->n_active)});
 }
 
 static void show_choices(model_pass *pass, size_t layer)
 {
     const routing_observer *observer = &pass->decoder->observer;
     const size_t n_chosen = pass->decoder->spec.layers[layer].n_chosen;
-    fetch_choices(pass, layer, pass->n_active, pass->choices);
+    fetch_choices(pass, layer);
     if (!block_finish(pass))
         return;
     for (size_t i = 0; i < pass->n_wanted; i++) {
@@ -112,9 +115,11 @@ static void guess_next_layer(model_pass *pass, size_t layer)
                    .width = spec->hidden,
                    .epsilon = spec->epsilon});
     route_rows(pass, next, pass->guess_normed, n_guessed, pass->guess_choices);
-    fetch_choices(pass, next, n_guessed, pass->guess_choices);
+    pass->device->ops->download(pass->device, &(op_copy){pass->guess_choices, pass->guessed,
+                                                         choices_bytes(pass, next, n_guessed)});
     if (block_finish(pass))
-        experts_guess(decoder->experts, next, pass->by_row, n_guessed, spec->layers[next].n_chosen);
+        experts_guess(decoder->experts, next, pass->guessed, n_guessed,
+                      spec->layers[next].n_chosen);
 }
 
 /* Returns where the routed experts' sums then go. */
@@ -131,59 +136,10 @@ static branch_target run_shared_expert(model_pass *pass, size_t layer)
     return target;
 }
 
-static weir_status begin_on_host(model_pass *pass, size_t layer, branch_target *target,
-                                 weir_error *why)
-{
-    fetch_choices(pass, layer, pass->n_active, pass->choices);
-    STATUS_TRY(backend_finish(pass->device, why));
-    block_begin_round(pass, layer);
-    *target = run_shared_expert(pass, layer); /* while the disk reads */
-    return WEIR_OK;
-}
-
-/* The device goes on with its own experts while the host learns which are left. */
-static weir_status begin_on_device(model_pass *pass, size_t layer, branch_target *target,
-                                   weir_error *why)
-{
-    backend *device = pass->device;
-    const size_t bytes = pass->n_active * pass->decoder->spec.hidden * sizeof(float);
-    fetch_choices(pass, layer, pass->n_active, pass->choices);
-    if (block_shares_experts(pass, layer))
-        device->ops->download(device, &(op_copy){pass->normed, pass->shared_normed, bytes});
-    const backend_event chosen = device->ops->record(device);
-    block_run_held_experts(pass, layer);
-    *target = run_shared_expert(pass, layer);
-    device->ops->record(device); /* which starts them */
-    STATUS_TRY(device->ops->wait(device, chosen, why));
-    block_begin_round(pass, layer);
-    return WEIR_OK;
-}
-
-weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why)
+/* After a failure too, since this is what returns the sums to zero. */
+static void add_sums(model_pass *pass, branch_target target, bool has_shared)
 {
     const model_spec *spec = &pass->decoder->spec;
-    const layer_spec *own = &spec->layers[layer];
-    block_norm(pass, pass->decoder->layers[layer].ffn_norm, 0, pass->n_active);
-    route_rows(pass, layer, pass->normed, pass->n_active, pass->choices);
-    if (pass->decoder->observer.see)
-        show_choices(pass, layer);
-    branch_target target = block_target(pass, layer);
-    weir_status status = WEIR_OK;
-    bool has_shared = false;
-    if (pass->side == SIDE_DEVICE &&
-        experts_count_on_device(pass->decoder->experts, layer) == own->n_experts) {
-        block_run_held_experts(pass, layer);
-        target = run_shared_expert(pass, layer);
-        experts_count_unseen(pass->decoder->experts, pass->n_active == 1 ? own->n_chosen : 0);
-    } else {
-        status =
-            (pass->side == SIDE_HOST ? begin_on_host : begin_on_device)(pass, layer, &target, why);
-        if (status == WEIR_OK) {
-            guess_next_layer(pass, layer);
-            status = block_run_round(pass, layer, &has_shared, why);
-        }
-    }
-    /* After a failure too, since this is what returns the sums to zero. */
     pass->device->ops->add_sums(
         pass->device,
         &(op_add_sums){.out = target.rows,
@@ -194,6 +150,97 @@ weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why)
                        .accumulate = target.accumulate,
                        .host_sums = has_shared ? pass_pinned(pass, SIDE_DEVICE, pass->shared_sums)
                                                : (backend_ref){0}});
-    block_add_normed_branch(pass, pass->decoder->layers[layer].ffn_output_norm);
+}
+
+static weir_status end_round(model_pass *pass, size_t layer, branch_target target, weir_error *why)
+{
+    bool has_shared = false;
+    const weir_status status = block_run_round(pass, layer, &has_shared, why);
+    add_sums(pass, target, has_shared);
+    return status;
+}
+
+/* For a host's layer, whose `normed` and `target` these are. The pass has not crossed to the device
+ * yet, so its rows there are free. */
+static weir_status end_round_on_device(model_pass *pass, size_t layer, backend_ref normed,
+                                       branch_target target, weir_error *why)
+{
+    backend *host = pass->decoder->sides[SIDE_HOST], *device = pass->device;
+    const size_t bytes = pass->n_active * pass->decoder->spec.hidden * sizeof(float);
+    const branch_target there = {pass->residual, target.accumulate};
+    device->ops->upload(device, &(op_copy){pass->choices, pass->by_row,
+                                           choices_bytes(pass, layer, pass->n_active)});
+    if (block_shares_experts(pass, layer))
+        host->ops->download(host, &(op_copy){normed, pass->shared_normed, bytes});
+    STATUS_TRY(block_hand_over(pass, SIDE_DEVICE, pass->normed, normed, bytes, why));
+    if (target.accumulate)
+        STATUS_TRY(block_hand_over(pass, SIDE_DEVICE, there.rows, target.rows, bytes, why));
+    STATUS_TRY(end_round(pass, layer, there, why));
+    return pass->cancelled ? WEIR_OK
+                           : block_hand_over(pass, SIDE_HOST, target.rows, there.rows, bytes, why);
+}
+
+static weir_status run_host_layer(model_pass *pass, size_t layer, weir_error *why)
+{
+    fetch_choices(pass, layer);
+    STATUS_TRY(backend_finish(pass->device, why));
+    block_begin_round(pass, layer);
+    const branch_target target = run_shared_expert(pass, layer); /* while the disk reads */
+    guess_next_layer(pass, layer);
+    if (pass->cancelled || !block_device_pays(pass, layer))
+        return end_round(pass, layer, target, why);
+    const backend_ref normed = pass->normed;
+    pass_enter(pass, SIDE_DEVICE);
+    const weir_status status = end_round_on_device(pass, layer, normed, target, why);
+    pass_enter(pass, SIDE_HOST);
+    return status;
+}
+
+/* The host need not learn the choices. */
+static void run_whole_layer(model_pass *pass, size_t layer)
+{
+    const size_t n_chosen = pass->decoder->spec.layers[layer].n_chosen;
+    block_run_held_experts(pass, layer);
+    add_sums(pass, run_shared_expert(pass, layer), false);
+    experts_count_unseen(pass->decoder->experts, pass->n_active == 1 ? n_chosen : 0);
+}
+
+/* The device goes on with its own experts while the host learns which are left. */
+static weir_status run_device_layer(model_pass *pass, size_t layer, weir_error *why)
+{
+    backend *device = pass->device;
+    const size_t bytes = pass->n_active * pass->decoder->spec.hidden * sizeof(float);
+    fetch_choices(pass, layer);
+    if (block_shares_experts(pass, layer))
+        device->ops->download(device, &(op_copy){pass->normed, pass->shared_normed, bytes});
+    const backend_event chosen = device->ops->record(device);
+    block_run_held_experts(pass, layer);
+    const branch_target target = run_shared_expert(pass, layer);
+    device->ops->record(device); /* which starts them */
+    const weir_status status = device->ops->wait(device, chosen, why);
+    if (status != WEIR_OK) {
+        add_sums(pass, target, false);
+        return status;
+    }
+    block_begin_round(pass, layer);
+    guess_next_layer(pass, layer);
+    return end_round(pass, layer, target, why);
+}
+
+weir_status block_routed_ffn(model_pass *pass, size_t layer, weir_error *why)
+{
+    const model_decoder *decoder = pass->decoder;
+    block_norm(pass, decoder->layers[layer].ffn_norm, 0, pass->n_active);
+    route_rows(pass, layer, pass->normed, pass->n_active, pass->choices);
+    if (decoder->observer.see)
+        show_choices(pass, layer);
+    weir_status status = WEIR_OK;
+    if (pass->side == SIDE_HOST)
+        status = run_host_layer(pass, layer, why);
+    else if (experts_count_on_device(decoder->experts, layer) < decoder->routed[layer].n_experts)
+        status = run_device_layer(pass, layer, why);
+    else
+        run_whole_layer(pass, layer);
+    block_add_normed_branch(pass, decoder->layers[layer].ffn_output_norm);
     return status;
 }

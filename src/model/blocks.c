@@ -20,6 +20,22 @@ bool block_goes_on(model_pass *pass)
     return !pass->cancelled;
 }
 
+weir_status block_hand_over(model_pass *pass, model_side side, backend_ref to, backend_ref from,
+                            size_t bytes, weir_error *why)
+{
+    backend *taker = pass->decoder->sides[side];
+    backend *giver = pass->decoder->sides[side == SIDE_HOST ? SIDE_DEVICE : SIDE_HOST];
+    const size_t step = PASS_INPUT_ROWS * pass->decoder->spec.hidden * sizeof(float);
+    for (size_t at = 0; at < bytes; at += step) {
+        const size_t count = size_min(step, bytes - at);
+        giver->ops->download(giver, &(op_copy){backend_at(from, at), pass->host_inputs, count});
+        STATUS_TRY(backend_finish(giver, why));
+        taker->ops->upload(taker, &(op_copy){backend_at(to, at), pass->host_inputs, count});
+        STATUS_TRY(backend_finish(taker, why));
+    }
+    return WEIR_OK;
+}
+
 /* About a quarter of a second, on a modest device. */
 size_t block_step_work(const model_pass *pass, model_side side)
 {

@@ -59,11 +59,12 @@ struct model_pass {
     float *host_inputs;            /* embeddings, then angles, of PASS_INPUT_ROWS */
     uint8_t *embedding_row;        /* as stored */
     backend_choice *by_row;        /* [row][n_chosen] of experts */
+    backend_choice *guessed;       /* as by_row, for the next layer */
     backend_choice *by_expert;     /* the same pairs, as rows */
     size_t *expert_starts;         /* [n_experts + 1], into by_expert */
     backend_expert *batch_experts; /* [n_experts] */
     float *host_logits;            /* [vocabulary] */
-    /* For the CPU's share of a device's routed layer, as normed and sums. */
+    /* For the CPU's share of a device's round, as normed and sums. */
     size_t shared_capacity; /* rows */
     float *shared_normed;
     int64_t *shared_sums;
@@ -93,6 +94,10 @@ bool block_finish(model_pass *pass);
 
 /* Waits for what is queued, and asks the watcher. */
 bool block_goes_on(model_pass *pass);
+
+/* Copies to `side` from the other one, and waits for both. */
+weir_status block_hand_over(model_pass *pass, model_side side, backend_ref to, backend_ref from,
+                            size_t bytes, weir_error *why);
 
 /* As decoder_matrix_work counts it: the most to queue on a side between two such calls. */
 size_t block_step_work(const model_pass *pass, model_side side);
@@ -146,7 +151,7 @@ typedef struct {
 
 void block_recur(model_pass *pass, size_t layer, recurrence_rows in, size_t first, size_t count);
 
-/* Whether the CPU may compute any of the experts in a device's layer. */
+/* Whether the CPU may compute any of the experts in a round that the device runs. */
 static inline bool block_shares_experts(const model_pass *pass, size_t layer)
 {
     return pass->n_active <= pass->shared_capacity &&
@@ -155,8 +160,10 @@ static inline bool block_shares_experts(const model_pass *pass, size_t layer)
 
 /* block_experts.c. Opens the round of the choices in by_row, which it groups into by_expert. */
 void block_begin_round(model_pass *pass, size_t layer);
+/* Whether the open round, of a host's layer, would be over sooner if the device ran it. */
+bool block_device_pays(const model_pass *pass, size_t layer);
 /* Computes the round's experts as they come, into `sums` or, for the CPU's share of a device's
- * layer, `shared_sums`, and then says so. */
+ * round, `shared_sums`, and then says so. */
 weir_status block_run_round(model_pass *pass, size_t layer, bool *has_shared, weir_error *why);
 /* Computes those that a device holds. */
 void block_run_held_experts(model_pass *pass, size_t layer);

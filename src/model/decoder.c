@@ -267,8 +267,8 @@ weir_status decoder_reserve(const model_decoder *decoder, size_t context, size_t
 static weir_status check_device_matrices(const model_decoder *decoder, weir_error *why)
 {
     STATUS_TRY(decoder_check_resident(decoder, why));
-    for (size_t i = decoder->n_host_layers; i < spec_layers_in_use(&decoder->spec); i++)
-        if (store_layer_has_slots(&decoder->routed[i]))
+    for (size_t i = 0; i < spec_layers_in_use(&decoder->spec); i++)
+        if (decoder_sends_experts(decoder, i))
             STATUS_TRY(decoder_check_experts(decoder, i, why));
     return WEIR_OK;
 }

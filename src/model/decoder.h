@@ -131,6 +131,13 @@ static inline model_side decoder_side_of(const model_decoder *decoder, size_t la
     return decoder->sides[SIDE_DEVICE] && layer >= decoder->n_host_layers ? SIDE_DEVICE : SIDE_HOST;
 }
 
+/* Whether the device may compute any of the layer's routed experts, even if the host runs it. */
+static inline bool decoder_sends_experts(const model_decoder *decoder, size_t layer)
+{
+    return decoder->device_experts.backend &&
+           store_layer_sends(&decoder->routed[layer], layer >= decoder->n_host_layers);
+}
+
 static inline bool decoder_uses(const model_decoder *decoder, model_side side)
 {
     return side == decoder_side_of(decoder, 0) ||

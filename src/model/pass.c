@@ -96,21 +96,6 @@ static void place_rows(model_pass *pass)
     pass->active_rows = pass->rows;
 }
 
-static weir_status hand_over(model_pass *pass, backend_ref to, backend_ref from, size_t bytes,
-                             weir_error *why)
-{
-    backend *host = pass->decoder->sides[SIDE_HOST], *device = pass->device;
-    const size_t step = PASS_INPUT_ROWS * pass->decoder->spec.hidden * sizeof(float);
-    for (size_t at = 0; at < bytes; at += step) {
-        const size_t count = size_min(step, bytes - at);
-        host->ops->download(host, &(op_copy){backend_at(from, at), pass->host_inputs, count});
-        STATUS_TRY(backend_finish(host, why));
-        device->ops->upload(device, &(op_copy){backend_at(to, at), pass->host_inputs, count});
-        STATUS_TRY(backend_finish(device, why));
-    }
-    return WEIR_OK;
-}
-
 /* If the next layer or the head is the device's first, takes along all that outlives a layer. */
 static weir_status cross_to_device(model_pass *pass, weir_error *why)
 {
@@ -120,12 +105,12 @@ static weir_status cross_to_device(model_pass *pass, weir_error *why)
     const backend_ref residual = pass->residual, angles = pass->angles, lists = pass->lists;
     pass_enter(pass, SIDE_DEVICE);
     place_rows(pass);
-    STATUS_TRY(hand_over(pass, pass->residual, residual,
-                         pass->n_active * spec->hidden * sizeof(float), why));
-    STATUS_TRY(
-        hand_over(pass, pass->angles, angles, pass->n_rows * spec->rope.dim * sizeof(float), why));
-    return hand_over(pass, pass->lists, lists, pass->n_rows * spec->indexer.top_k * sizeof(int32_t),
-                     why);
+    STATUS_TRY(block_hand_over(pass, SIDE_DEVICE, pass->residual, residual,
+                               pass->n_active * spec->hidden * sizeof(float), why));
+    STATUS_TRY(block_hand_over(pass, SIDE_DEVICE, pass->angles, angles,
+                               pass->n_rows * spec->rope.dim * sizeof(float), why));
+    return block_hand_over(pass, SIDE_DEVICE, pass->lists, lists,
+                           pass->n_rows * spec->indexer.top_k * sizeof(int32_t), why);
 }
 
 /* For layers [first, end). */

@@ -105,6 +105,8 @@ static size_t lay_out_host(model_pass *pass, size_t chunk)
     pass->host_inputs = on_host(&at, PASS_INPUT_ROWS * (hidden + rotary_dim), sizeof(float));
     pass->embedding_row = on_host(&at, hidden, sizeof(float));
     pass->by_row = on_host(&at, n * n_chosen, sizeof(backend_choice));
+    pass->guessed =
+        on_host(&at, size_min(n, DECODER_GUESS_ROWS) * n_chosen, sizeof(backend_choice));
     pass->by_expert = on_host(&at, n * n_chosen, sizeof(backend_choice));
     pass->expert_starts = on_host(&at, n_experts + 1, sizeof(size_t));
     pass->batch_experts = on_host(&at, n_experts, sizeof(backend_expert));

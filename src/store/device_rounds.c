@@ -20,10 +20,9 @@ void experts_count_unseen(expert_store *store, size_t n_lookups)
     pthread_mutex_unlock(&store->lock);
 }
 
-double experts_seconds_to_send(const expert_store *store, size_t layer)
+double experts_link_rate(const expert_store *store)
 {
-    return (double)store_expert_bytes(store->sources.layers.at[layer].experts) /
-           sender_rate(store->sender);
+    return sender_rate(store->sender);
 }
 
 /* The listed slots are held, so they need no lock; and the device's ops may take from the budget,

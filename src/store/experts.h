@@ -79,8 +79,8 @@ size_t experts_count_on_device(const expert_store *store, size_t layer);
 /* A layer that is whole on the device has no round, so its hits are counted this way. */
 void experts_count_unseen(expert_store *store, size_t n_lookups);
 
-/* For one expert. */
-double experts_seconds_to_send(const expert_store *store, size_t layer);
+/* Bytes a second to the device. */
+double experts_link_rate(const expert_store *store);
 
 /* Queues `op` for the experts of the last list that have `least_rows` or more, or that have earned
  * a slot on the device. Leaves the others in the list, and their number in *count. */

@@ -54,8 +54,8 @@ typedef struct {
     store_matrix matrices[EXPERT_MATRICES];
 } store_expert;
 
-/* Where the experts of a device's layer run. Only a device with the CPU's bits may leave that to
- * what its slots hold. */
+/* Where a layer's experts run, beside a device. Only one with the CPU's bits may leave that to what
+ * its slots hold, or be lent the experts of a host's layer. */
 typedef enum { EXPERTS_ON_EITHER_SIDE, EXPERTS_ON_HOST, EXPERTS_ON_DEVICE } experts_side;
 
 /* A layer's routed experts, which have the same shapes and formats. A dense layer has none. */
@@ -69,6 +69,13 @@ typedef struct {
 static inline bool store_layer_has_slots(const store_layer *layer)
 {
     return layer->n_experts && layer->side != EXPERTS_ON_HOST;
+}
+
+/* Whether a device may be sent any of the layer's experts. */
+static inline bool store_layer_sends(const store_layer *layer, bool device_runs_layer)
+{
+    return store_layer_has_slots(layer) &&
+           (device_runs_layer || layer->side == EXPERTS_ON_EITHER_SIDE);
 }
 
 /* An expert's id is layer * stride + its number, where the stride is the most that a layer has. */

@@ -23,8 +23,8 @@ struct store_sender {
 static size_t largest_slot_bytes(const store_layers *layers, size_t first_layer)
 {
     size_t bytes = 0;
-    for (size_t i = first_layer; i < layers->count; i++)
-        if (store_layer_has_slots(&layers->at[i]))
+    for (size_t i = 0; i < layers->count; i++)
+        if (store_layer_sends(&layers->at[i], i >= first_layer))
             bytes = size_max(bytes, tier_slot_bytes(layers->at[i].experts));
     return bytes;
 }

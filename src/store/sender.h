@@ -6,7 +6,7 @@
 
 typedef struct store_sender store_sender;
 
-/* What it takes of the device, with `n_slots` in each set, for the layers from `first_layer`. */
+/* What it takes of the device, with `n_slots` in each set. `first_layer` is its own first. */
 size_t sender_bytes(const store_layers *layers, size_t first_layer, size_t n_slots);
 
 weir_status sender_open(store_sender **out, const tier_options *options, size_t n_slots,

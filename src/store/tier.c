@@ -310,6 +310,8 @@ weir_status tier_admit(store_tier *tier, size_t id, const size_t *starts, backen
     const float heat = cache_lasting_heat(tier->options.cache, id);
     const bool in_sweep = cache_is_awaited(tier->options.cache, id + tier->options.layers->stride);
     *place = (backend_ref){0};
+    if (!layer->slot_bytes) /* the host's */
+        return WEIR_OK;
     if (layer->in_sweep && !in_sweep)
         layer->coldest = -1;
     layer->in_sweep = in_sweep;

@@ -129,6 +129,79 @@ TEST(experts_sent_through_the_device_give_the_cpus_logits)
     }
 }
 
+/* Counts the rows that the CPU puts through routed experts. */
+static size_t n_cpu_rows;
+static const backend_ops *cpu_ops;
+
+static void count_rows(backend *cpu, const op_experts *op)
+{
+    for (size_t i = 0; i < op->n_experts; i++)
+        n_cpu_rows += op->experts[i].count;
+    cpu_ops->experts(cpu, op);
+}
+
+static backend *count_cpu_rows(backend *cpu)
+{
+    static backend_ops counting;
+    cpu_ops = cpu->ops;
+    counting = *cpu_ops;
+    counting.experts = count_rows;
+    cpu->ops = &counting;
+    n_cpu_rows = 0;
+    return cpu;
+}
+
+/* The device has only the last layer, and holds all its experts. */
+static size_t cpu_rows_of_prompt(const char *path, const weir_options *options, size_t n_tokens,
+                                 size_t send_from_rows)
+{
+    weir_error why;
+    weir_sequence *plain = open_sequence(path, options, NULL);
+    const size_t n_layers = (size_t)describe(plain).device_layers;
+    close_sequence_and_model(plain);
+    int32_t *tokens = random_tokens(n_tokens, 7);
+    float *expected = plain_logits(path, tokens, n_tokens);
+    float *logits = testing_alloc(n_tokens * VOCABULARY, sizeof *logits);
+    const size_t last = (n_tokens - 1) * VOCABULARY;
+    const engine_seams seams = {
+        .wrap_backend = count_cpu_rows,
+        .device = {.n_host_layers = n_layers - 1, .send_from_rows = send_from_rows}};
+    weir_sequence *sequence = open_sequence(path, options, &seams);
+    REQUIRE_OK(weir_evaluate(sequence, tokens, n_tokens, 1, keep_logits, logits, &why), why);
+    assert_same_logits(logits + last, expected + last, 1);
+    close_sequence_and_model(sequence);
+    free(logits);
+    free(expected);
+    free(tokens);
+    return n_cpu_rows;
+}
+
+TEST(a_prompt_sends_the_experts_of_the_cpus_layers_through_the_device)
+{
+    weir_options options = on_device();
+    for (size_t m = 0; m < COUNT_OF(models); m++) {
+        options.expert_cache_bytes = m % 2 ? WEIR_NO_LIMIT : 0;
+        const size_t all = cpu_rows_of_prompt(models[m], &options, N_TOKENS, SIZE_MAX);
+        assert_true(all > 0);
+        assert_int_equal(cpu_rows_of_prompt(models[m], &options, N_TOKENS, 1), 0);
+        bool was_shared = false;
+        for (size_t least = 2; least < N_TOKENS && !was_shared; least += 2) {
+            const size_t n_rows = cpu_rows_of_prompt(models[m], &options, N_TOKENS, least);
+            was_shared = n_rows > 0 && n_rows < all;
+        }
+        assert_true(was_shared);
+    }
+}
+
+/* The CPU has no room for its share of so many rows, so even the rarest expert goes. */
+TEST(a_long_prompt_sends_all_of_a_cpu_layers_experts_or_none)
+{
+    enum { N = DECODER_SLICE + 8, N_CHOSEN = 2 };
+    const weir_options options = on_device();
+    assert_int_equal(cpu_rows_of_prompt(MODEL("qwen35-moe"), &options, N, N * N_CHOSEN / 5), 0);
+    assert_int_equal(cpu_rows_of_prompt(MODEL("qwen35-moe"), &options, N, N), N * N_CHOSEN);
+}
+
 TEST(slots_refreshed_in_place_give_the_cpus_logits)
 {
     weir_options options = on_device();
@@ -265,30 +338,37 @@ TEST(slots_give_way_and_return_in_mid_run)
     free(tokens);
 }
 
-static bool stop_in_the_second_layer(void *context, weir_stage stage, uint64_t done, uint64_t total)
+/* The context is how many more reports to go on after. */
+static bool count_down(void *context, weir_stage stage, uint64_t done, uint64_t total)
 {
-    return stage == WEIR_STAGE_LOAD || !*(bool *)context || 5 * done < 3 * total;
+    (void)done, (void)total;
+    return stage == WEIR_STAGE_LOAD || (*(long *)context)-- != 0;
 }
 
-/* A pass that stops among its experts must leave no partial sum on either side. */
+/* Wherever a pass stops, it must leave no partial sum on either side. */
 TEST(a_cancelled_pass_leaves_no_trace)
 {
     enum { N = 40 };
     weir_error why;
-    bool stops = true;
+    long n_reports;
     weir_options options = on_device();
-    options.progress = stop_in_the_second_layer;
-    options.progress_context = &stops;
+    options.progress = count_down;
+    options.progress_context = &n_reports;
     options.expert_cache_bytes = 0;
     const char *path = MODEL("kolibri-moe");
     int32_t *tokens = random_tokens(N, 3);
     float *expected = plain_logits(path, tokens, N);
     float *logits = testing_alloc(N * VOCABULARY, sizeof *logits);
-    const engine_seams seams = {.device = {.absent_share = 0.7, .send_from_rows = 14}};
+    const engine_seams seams = {
+        .device = {.n_host_layers = 1, .absent_share = 0.7, .send_from_rows = 14}};
     weir_sequence *sequence = open_sequence(path, &options, &seams);
-    assert_int_equal(evaluate_split(sequence, tokens, N, N, logits, &why), WEIR_CANCELLED);
-    stops = false;
-    REQUIRE_OK(evaluate_split(sequence, tokens, N, N, logits, &why), why);
+    long n_cancelled = 0;
+    weir_status status;
+    while ((n_reports = n_cancelled,
+            status = evaluate_split(sequence, tokens, N, N, logits, &why)) == WEIR_CANCELLED)
+        n_cancelled++;
+    REQUIRE_OK(status, why);
+    assert_true(n_cancelled > 6);
     assert_same_logits(logits, expected, N);
     close_sequence_and_model(sequence);
     free(logits);
@@ -309,6 +389,26 @@ TEST(a_lost_device_is_not_mistaken_for_a_full_one)
     for (size_t n = 1; n <= 1000; n *= 1000) { /* the second needs new pages */
         assert_int_equal(weir_evaluate(sequence, tokens, n, 0, NULL, NULL, &why), WEIR_IO);
         assert_non_null(strstr(why.message, "the GPU (Emulated card) failed"));
+    }
+    close_sequence_and_model(sequence);
+    free(tokens);
+}
+
+TEST(a_device_lost_in_a_cpu_layer_is_reported)
+{
+    if (twin_is_real())
+        SKIP("only the emulation can be lost on demand");
+    weir_error why;
+    const weir_options options = on_device();
+    const engine_seams seams = {.device = {.n_host_layers = 1, .send_from_rows = 1}};
+    setenv("WEIR_EMULATED_FAIL_LAUNCH", "5", 1);
+    weir_sequence *sequence = open_sequence(MODEL("mixtral"), &options, &seams);
+    unsetenv("WEIR_EMULATED_FAIL_LAUNCH");
+    int32_t *tokens = random_tokens(N_TOKENS, 5);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        assert_int_equal(weir_evaluate(sequence, tokens, N_TOKENS, 0, NULL, NULL, &why), WEIR_IO);
+        assert_non_null(strstr(why.message, "the GPU (Emulated card) failed"));
+        assert_true(pass_layers_done(sequence->model->pass) <= 1);
     }
     close_sequence_and_model(sequence);
     free(tokens);
@@ -358,6 +458,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(every_share_of_experts_gives_the_cpus_logits),
         cmocka_unit_test(the_map_shows_which_experts_the_device_holds),
         cmocka_unit_test(experts_sent_through_the_device_give_the_cpus_logits),
+        cmocka_unit_test(a_prompt_sends_the_experts_of_the_cpus_layers_through_the_device),
+        cmocka_unit_test(a_long_prompt_sends_all_of_a_cpu_layers_experts_or_none),
         cmocka_unit_test(slots_refreshed_in_place_give_the_cpus_logits),
         cmocka_unit_test(a_displaced_expert_is_copied_back_and_not_read_again),
         cmocka_unit_test(a_prompt_takes_no_slot_from_the_layers_ahead),
@@ -367,6 +469,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(slots_give_way_and_return_in_mid_run),
         cmocka_unit_test(a_cancelled_pass_leaves_no_trace),
         cmocka_unit_test(a_lost_device_is_not_mistaken_for_a_full_one),
+        cmocka_unit_test(a_device_lost_in_a_cpu_layer_is_reported),
         cmocka_unit_test(each_failed_host_allocation_is_reported_or_survived),
     };
     return RUN_TESTS(tests, argc, argv);
