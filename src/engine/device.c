@@ -239,6 +239,7 @@ static void plan_slots(weir_model *model, const device_seams *seams, const store
             seams->n_sender_slots ? seams->n_sender_slots : count_sender_slots(model, &layers),
         .restless = seams->restless};
     decoder->send_from_rows = seams->send_from_rows;
+    decoder->link_rate = seams->link_rate;
 }
 
 /* Before the slots are known, only their formats keep experts off the device. */

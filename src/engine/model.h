@@ -56,6 +56,7 @@ typedef struct {
     size_t n_host_layers;
     double absent_share; /* of the experts, that get no slot on the device */
     size_t send_from_rows, n_sender_slots;
+    double link_rate;
     size_t n_read_buffers; /* fewer than planned, so that each is soon reused */
     bool restless;
 } device_seams;

@@ -106,7 +106,8 @@ static double seconds_per_row(const model_decoder *decoder, size_t layer)
 
 static double seconds_to_send(const model_decoder *decoder, size_t bytes)
 {
-    return (double)bytes / experts_link_rate(decoder->experts);
+    return (double)bytes /
+           (decoder->link_rate > 0 ? decoder->link_rate : experts_link_rate(decoder->experts));
 }
 
 /* The rows from which copying an expert to the device beats computing it here. One row never does,
@@ -134,9 +135,10 @@ bool block_device_pays(const model_pass *pass, size_t layer)
         n_sent += n_rows >= least_rows;
         n_sent_rows += n_rows >= least_rows ? n_rows : 0;
     }
-    if (decoder->send_from_rows)
+    if (decoder->send_from_rows) /* where all go or none, their mean decides */
         return n_sent_rows > 0 && n_sent_rows / n_sent >= decoder->send_from_rows;
-    /* The rows cross three times, each through a copy on the host that takes about as long. */
+    /* The rows cross up to three times, each through a copy on the host that takes about as long.
+     */
     const size_t bytes = n_sent * store_expert_bytes(decoder->routed[layer].experts) +
                          2 * 3 * pass->n_active * decoder->spec.hidden * sizeof(float);
     return (double)n_sent_rows * seconds_per_row(decoder, layer) >

@@ -94,8 +94,10 @@ typedef struct {
     size_t n_threads;
     store_plan plan;
     expert_device device_experts;
-    size_t
-        send_from_rows; /* for tests: if not 0, the rows from which an expert goes to the device */
+    /* For tests, if not 0: the rows from which an expert goes to the device, and the link's rate.
+     */
+    size_t send_from_rows;
+    double link_rate;
 
     /* Loaded. */
     backend_buffer *ends, *weights[SIDE_COUNT];

@@ -349,11 +349,6 @@ void cache_count(store_cache *cache, size_t layer, const size_t *starts,
     }
 }
 
-bool cache_is_awaited(const store_cache *cache, size_t id)
-{
-    return id >= cache->first_awaited;
-}
-
 float cache_recent_heat(const store_cache *cache, size_t id)
 {
     return cache->heat[id].shares[HEAT_RECENT];

@@ -46,9 +46,6 @@ size_t cache_make_ahead(store_cache *cache, thread_team *team, size_t bytes);
 void cache_count(store_cache *cache, size_t layer, const size_t *starts,
                  const backend_choice *choices, size_t n_rows);
 
-/* Whether a sweep is under way that has yet to reach this expert's layer. */
-bool cache_is_awaited(const store_cache *cache, size_t id);
-
 /* An expert's share of the last few dozen tokens. */
 float cache_recent_heat(const store_cache *cache, size_t id);
 

@@ -31,17 +31,17 @@ weir_status experts_send(expert_store *store, const op_slot_experts *op, size_t 
                          size_t *count, weir_error *why)
 {
     expert_round *round = &store->round;
+    backend *device = store->options.device.backend;
     weir_status status = WEIR_OK;
     size_t n_left = 0;
     for (size_t i = 0; i < *count && status == WEIR_OK; i++) {
         const size_t id = round->landed[round->n_taken_back + i];
         const bool pays = round->list[i].count >= least_rows;
-        /* One copy that does not pay for itself hides behind the CPU's work. */
-        backend_ref place = {0};
-        if (pays || !round->has_admitted)
-            status = tier_admit(store->tier, id, round->starts, &place, why);
-        if (status != WEIR_OK)
-            break;
+        const size_t n_evacuees = store->n_evacuees;
+        /* One trade that does not pay for itself hides behind the CPU's work. */
+        const backend_ref place = pays || !round->has_admitted
+                                      ? tier_admit(store->tier, id, round->starts, op->n_rows)
+                                      : (backend_ref){0};
         round->has_admitted |= place.buffer != NULL;
         if (!pays && !place.buffer) {
             round->list[n_left++] = round->list[i];
@@ -49,14 +49,16 @@ weir_status experts_send(expert_store *store, const op_slot_experts *op, size_t 
         }
         cache_slot *slot = cache_find(store->cache, id);
         cache_pin_for_device(store->cache, slot);
-        status = sender_add(store->sender, op, id, slot, place, why);
+        const backend_event vacated =
+            store->n_evacuees > n_evacuees ? device->ops->record(device) : 0;
+        status = sender_add(store->sender, op, id, slot, place, vacated, why);
     }
     sender_flush(store->sender, op);
     *count = n_left;
     return status;
 }
 
-weir_status device_rounds_evacuate(void *context, size_t id, backend_ref place, weir_error *why)
+void device_rounds_evacuate(void *context, size_t id, backend_ref place)
 {
     expert_store *store = context;
     backend *device = store->options.device.backend;
@@ -66,23 +68,33 @@ weir_status device_rounds_evacuate(void *context, size_t id, backend_ref place, 
         cache_find(store->cache, id) ? NULL : cache_claim(store->cache, id, CLAIM_LASTING);
     pthread_mutex_unlock(&store->lock);
     if (!slot)
-        return WEIR_OK;
+        return;
     cache_pin_for_device(store->cache, slot);
     for (size_t part = 0; part < EXPERT_PARTS; part++) {
         const op_copy copy = tier_part_copy(expert, part, place, slot);
         if (copy.bytes)
             device->ops->download(device, &copy);
     }
-    const weir_status status = backend_finish(device, why);
-    pthread_mutex_lock(&store->lock);
-    cache_end_copy(store->cache, slot, status == WEIR_OK);
-    pthread_mutex_unlock(&store->lock);
-    return status;
+    store->evacuees[store->n_evacuees++] = id;
+}
+
+void device_rounds_end_evacuation(expert_store *store, bool arrived)
+{
+    while (store->n_evacuees) {
+        const size_t id = store->evacuees[--store->n_evacuees];
+        cache_end_copy(store->cache, cache_find(store->cache, id), arrived);
+    }
 }
 
 bool experts_give_way_on_device(expert_store *store)
 {
-    return store && store->tier && tier_give_way(store->tier);
+    if (!store || !store->tier || !tier_give_way(store->tier))
+        return false;
+    const bool arrived = backend_finish(store->options.device.backend, NULL) == WEIR_OK;
+    pthread_mutex_lock(&store->lock);
+    device_rounds_end_evacuation(store, arrived);
+    pthread_mutex_unlock(&store->lock);
+    return true;
 }
 
 void experts_grow_back_on_device(expert_store *store)

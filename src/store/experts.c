@@ -179,7 +179,10 @@ static bool allocate_tables(expert_store *store)
     round->landed = mem_alloc(store->budget, layers->stride, sizeof *round->landed);
     round->list = mem_alloc(store->budget, layers->stride, sizeof *round->list);
     store->guesses.list = mem_alloc(store->budget, layers->stride, sizeof *store->guesses.list);
-    return store->layers && round->misses && round->landed && round->list && store->guesses.list;
+    store->evacuees =
+        mem_alloc(store->budget, size_max(layers->stride, TIER_RUN_SLOTS), sizeof *store->evacuees);
+    return store->evacuees && store->layers && round->misses && round->landed && round->list &&
+           store->guesses.list;
 }
 
 static bool give_way(void *context)
@@ -280,6 +283,7 @@ void experts_close(expert_store *store)
     fetcher_close(store->fetcher);
     cache_close(store->cache);
     mem_free(store->guesses.list);
+    mem_free(store->evacuees);
     mem_free(store->round.list);
     mem_free(store->round.landed);
     mem_free(store->round.misses);

@@ -218,6 +218,7 @@ weir_status experts_next(expert_store *store, const backend_expert **list, size_
     if (store->sender)
         STATUS_TRY(sender_await(store->sender, why));
     pthread_mutex_lock(&store->lock);
+    device_rounds_end_evacuation(store, true);
     const bool frees_slots = round->n_taken_back < round->n_handed_out;
     while (round->n_taken_back < round->n_handed_out)
         let_go(store, round->landed[round->n_taken_back++]);
@@ -244,6 +245,7 @@ weir_status experts_next(expert_store *store, const backend_expert **list, size_
 void experts_abandon(expert_store *store)
 {
     pthread_mutex_lock(&store->lock);
+    device_rounds_end_evacuation(store, false);
     if (store->round.open)
         close_round(store);
     rounds_drop_guesses(store);

@@ -119,7 +119,8 @@ static weir_status await_once(store_sender *sender, backend_event *event, weir_e
 }
 
 weir_status sender_add(store_sender *sender, const op_slot_experts *op, size_t id,
-                       const cache_slot *slot, backend_ref place, weir_error *why)
+                       const cache_slot *slot, backend_ref place, backend_event vacated,
+                       weir_error *why)
 {
     backend *device = sender->device;
     const store_expert *expert = store_expert_at(sender->layers, id);
@@ -134,7 +135,7 @@ weir_status sender_add(store_sender *sender, const op_slot_experts *op, size_t i
     for (size_t part = 0; part < EXPERT_PARTS; part++) {
         const op_copy copy = tier_part_copy(expert, part, place, slot);
         if (copy.bytes)
-            device->ops->stage(device, &copy, 0);
+            device->ops->stage(device, &copy, vacated);
     }
     if (++sender->n_added == sender->n_slots)
         sender_flush(sender, op);

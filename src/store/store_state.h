@@ -1,6 +1,6 @@
 /* What the expert store's files share. `lock` guards it all, except the fetcher and the history,
- * which belong to the reading thread, and the tier and the sender, which belong to the decoder's.
- */
+ * which belong to the reading thread, and the tier, the sender and the evacuees, which belong to
+ * the decoder's. */
 #pragma once
 
 #include <math.h>
@@ -56,6 +56,8 @@ struct expert_store {
     store_cache *cache;
     store_tier *tier; /* NULL, like the next, unless a device runs routed experts */
     store_sender *sender;
+    size_t *evacuees; /* ids on their way from the device: a round's, or a run's */
+    size_t n_evacuees;
     expert_round round;
     store_guesses guesses;
     bool disk_bound; /* was the last round of many rows */
@@ -83,9 +85,11 @@ static inline size_t store_bytes_of(const expert_store *store, size_t id)
 /* rounds.c. Lets go of what the guesses hold, and says whether there was any. */
 bool rounds_drop_guesses(expert_store *store);
 
-/* device_rounds.c. Copies an expert that is leaving the device into a slot, if it is worth one, to
- * save reading it again. The context is the store, whose lock is not held. */
-weir_status device_rounds_evacuate(void *context, size_t id, backend_ref place, weir_error *why);
+/* device_rounds.c. Queues the copy of an expert that is leaving the device, if it is worth a slot,
+ * to save reading it again. The context is the store, whose lock is not held. */
+void device_rounds_evacuate(void *context, size_t id, backend_ref place);
+/* With the lock, once the device is past those copies. */
+void device_rounds_end_evacuation(expert_store *store, bool arrived);
 
 /* reader.c. The context is the store. */
 void *reader_main(void *context);

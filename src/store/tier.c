@@ -6,18 +6,21 @@
 #include "store/heat.h"
 
 #define RUN_BYTES (128 * MIB)
-enum { RUN_SLOTS = 64, LEAST_RUNS = 32, PART_ALIGNMENT = 16 };
+enum { LEAST_RUNS = 32, PART_ALIGNMENT = 16 };
+enum {
+    LONG_PASS_ROWS = 128
+}; /* renew a sixth of the lasting heat; no batch or draft has so many */
 
 typedef struct {
     backend_buffer *buffer; /* NULL while it has given way */
     size_t slot_bytes, n_slots;
-    int32_t experts[RUN_SLOTS];
+    int32_t experts[TIER_RUN_SLOTS];
 } slot_run;
 
 typedef struct {
     size_t slot_bytes, n_held;
-    float coldest; /* about the least heat that any slot of this size had, when last sought */
-    bool in_sweep; /* it was sought in one, and so among fewer slots */
+    float coldest;     /* about the least heat that any slot of this size had, when last sought */
+    bool in_long_pass; /* it was sought in one, and so among fewer slots */
 } tier_layer;
 
 struct store_tier {
@@ -131,8 +134,8 @@ static bool add_run(store_tier *tier, const candidate *ranked, size_t count, siz
     backend *device = tier->options.device;
     const size_t slot_bytes = layer_of(tier, ranked->id)->slot_bytes;
     const size_t usual = size_min(RUN_BYTES, tier->options.bytes / LEAST_RUNS) / slot_bytes + 1;
-    const size_t most = size_min(size_min(usual, RUN_SLOTS), room / slot_bytes);
-    int32_t ids[RUN_SLOTS];
+    const size_t most = size_min(size_min(usual, TIER_RUN_SLOTS), room / slot_bytes);
+    int32_t ids[TIER_RUN_SLOTS];
     size_t n = 0;
     for (const candidate *next = ranked; next < ranked + count && n < most; next++)
         if (!tier->places[next->id].buffer && layer_of(tier, next->id)->slot_bytes == slot_bytes)
@@ -280,8 +283,8 @@ static bool deserves(const store_tier *tier, float heat, float other)
 }
 
 /* An empty slot is the coldest. A layer that is whole keeps no heat, since the host never learns
- * its choices, and so stays whole. Nor does a sweep take from the layers ahead: their heat lacks
- * its rows, so they only look cold, and it will want their experts next. */
+ * its choices, and so stays whole. Nor does a long pass take from the layers ahead: their heat
+ * lacks its rows, so they only look cold, and it will want their experts next. */
 static float heat_of_slot(store_tier *tier, int32_t held, size_t layer, const size_t *starts)
 {
     const store_layers *layers = tier->options.layers;
@@ -290,34 +293,30 @@ static float heat_of_slot(store_tier *tier, int32_t held, size_t layer, const si
     const size_t its_layer = (uint32_t)held / (uint32_t)layers->stride;
     const size_t number = (size_t)held - its_layer * layers->stride;
     if (tier->layers[its_layer].n_held == layers->at[its_layer].n_experts ||
-        cache_is_awaited(tier->options.cache, (size_t)held) ||
+        (its_layer > layer && tier->layers[layer].in_long_pass) ||
         (its_layer == layer && starts[number + 1] > starts[number]))
         return INFINITY;
     return cache_lasting_heat(tier->options.cache, (size_t)held);
 }
 
-static weir_status evacuate(const store_tier *tier, int32_t id, weir_error *why)
+static void evacuate(const store_tier *tier, int32_t id)
 {
-    if (id == CACHE_NO_EXPERT)
-        return WEIR_OK;
-    return tier->options.evacuate(tier->options.context, (size_t)id, tier->places[id], why);
+    if (id != CACHE_NO_EXPERT)
+        tier->options.evacuate(tier->options.context, (size_t)id, tier->places[id]);
 }
 
-weir_status tier_admit(store_tier *tier, size_t id, const size_t *starts, backend_ref *place,
-                       weir_error *why)
+backend_ref tier_admit(store_tier *tier, size_t id, const size_t *starts, size_t n_rows)
 {
     tier_layer *layer = layer_of(tier, id);
     const float heat = cache_lasting_heat(tier->options.cache, id);
-    const bool in_sweep = cache_is_awaited(tier->options.cache, id + tier->options.layers->stride);
-    *place = (backend_ref){0};
     if (!layer->slot_bytes) /* the host's */
-        return WEIR_OK;
-    if (layer->in_sweep && !in_sweep)
+        return (backend_ref){0};
+    if (layer->in_long_pass && n_rows < LONG_PASS_ROWS)
         layer->coldest = -1;
-    layer->in_sweep = in_sweep;
+    layer->in_long_pass = n_rows >= LONG_PASS_ROWS;
     layer->coldest *= 0.999f; /* so that the search is repeated now and then */
     if (!deserves(tier, heat, layer->coldest))
-        return WEIR_OK;
+        return (backend_ref){0};
     slot_run *home = NULL;
     size_t home_slot = 0;
     float least = INFINITY;
@@ -334,15 +333,14 @@ weir_status tier_admit(store_tier *tier, size_t id, const size_t *starts, backen
     }
     layer->coldest = fminf(least, 1);
     if (!home || !deserves(tier, heat, least))
-        return WEIR_OK;
+        return (backend_ref){0};
     const int32_t leaving = home->experts[home_slot];
-    STATUS_TRY(evacuate(tier, leaving, why));
+    evacuate(tier, leaving);
     occupy(tier, home, home_slot, (int32_t)id);
     if (leaving != CACHE_NO_EXPERT)
         upload_places(tier, (size_t)leaving, 1);
     upload_places(tier, id, 1);
-    *place = tier->places[id];
-    return WEIR_OK;
+    return tier->places[id];
 }
 
 bool tier_give_way(store_tier *tier)
@@ -351,13 +349,12 @@ bool tier_give_way(store_tier *tier)
         return false;
     backend *device = tier->options.device;
     slot_run *run = &tier->runs[--tier->n_made];
-    /* A lost device stays lost, and the pass will say so. */
     for (size_t slot = 0; slot < run->n_slots; slot++) {
-        evacuate(tier, run->experts[slot], NULL);
+        evacuate(tier, run->experts[slot]);
         occupy(tier, run, slot, CACHE_NO_EXPERT);
     }
     upload_places(tier, 0, store_count_ids(tier->options.layers));
-    backend_finish(device, NULL);
+    backend_finish(device, NULL); /* a lost device stays lost, and the pass will say so */
     device->ops->release(device, run->buffer);
     run->buffer = NULL;
     return true;

@@ -9,6 +9,8 @@
 
 typedef struct store_tier store_tier;
 
+enum { TIER_RUN_SLOTS = 64 }; /* at most, in one run */
+
 typedef struct {
     backend *device;
     mem_budget *budget;
@@ -19,8 +21,8 @@ typedef struct {
     size_t most_held_bytes;     /* of experts in them */
     size_t lasting_bytes;       /* of those, that a usual context leaves room for */
     bool restless;              /* for tests: any expert takes any other's slot */
-    /* Is shown each expert that is about to lose its slot, and may wait for the device. */
-    weir_status (*evacuate)(void *context, size_t id, backend_ref place, weir_error *why);
+    /* Is shown each expert that is about to lose its slot, and may queue its download. */
+    void (*evacuate)(void *context, size_t id, backend_ref place);
     void *context;
 } tier_options;
 
@@ -57,9 +59,8 @@ bool tier_would_lose(const store_tier *tier, size_t id);
 
 /* Gives the expert a slot if it deserves one, and queues the change to the table; the caller copies
  * it in. No queued op may use the slot's last expert, so `starts`, as for experts_begin, says which
- * of this layer's are chosen. *place is none if it gets no slot. */
-weir_status tier_admit(store_tier *tier, size_t id, const size_t *starts, backend_ref *place,
-                       weir_error *why);
+ * of this layer's the pass's n_rows chose. Returns none if it gets no slot. */
+backend_ref tier_admit(store_tier *tier, size_t id, const size_t *starts, size_t n_rows);
 
 /* Frees the last run, after waiting for the device. False if there is none. */
 bool tier_give_way(store_tier *tier);

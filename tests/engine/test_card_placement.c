@@ -153,19 +153,17 @@ static backend *count_cpu_rows(backend *cpu)
 
 /* The device has only the last layer, and holds all its experts. */
 static size_t cpu_rows_of_prompt(const char *path, const weir_options *options, size_t n_tokens,
-                                 size_t send_from_rows)
+                                 device_seams placement)
 {
     weir_error why;
     weir_sequence *plain = open_sequence(path, options, NULL);
-    const size_t n_layers = (size_t)describe(plain).device_layers;
+    placement.n_host_layers = (size_t)describe(plain).device_layers - 1;
     close_sequence_and_model(plain);
     int32_t *tokens = random_tokens(n_tokens, 7);
     float *expected = plain_logits(path, tokens, n_tokens);
     float *logits = testing_alloc(n_tokens * VOCABULARY, sizeof *logits);
     const size_t last = (n_tokens - 1) * VOCABULARY;
-    const engine_seams seams = {
-        .wrap_backend = count_cpu_rows,
-        .device = {.n_host_layers = n_layers - 1, .send_from_rows = send_from_rows}};
+    const engine_seams seams = {.wrap_backend = count_cpu_rows, .device = placement};
     weir_sequence *sequence = open_sequence(path, options, &seams);
     REQUIRE_OK(weir_evaluate(sequence, tokens, n_tokens, 1, keep_logits, logits, &why), why);
     assert_same_logits(logits + last, expected + last, 1);
@@ -181,12 +179,16 @@ TEST(a_prompt_sends_the_experts_of_the_cpus_layers_through_the_device)
     weir_options options = on_device();
     for (size_t m = 0; m < COUNT_OF(models); m++) {
         options.expert_cache_bytes = m % 2 ? WEIR_NO_LIMIT : 0;
-        const size_t all = cpu_rows_of_prompt(models[m], &options, N_TOKENS, SIZE_MAX);
+        const size_t all = cpu_rows_of_prompt(models[m], &options, N_TOKENS,
+                                              (device_seams){.send_from_rows = SIZE_MAX});
         assert_true(all > 0);
-        assert_int_equal(cpu_rows_of_prompt(models[m], &options, N_TOKENS, 1), 0);
+        assert_int_equal(
+            cpu_rows_of_prompt(models[m], &options, N_TOKENS, (device_seams){.send_from_rows = 1}),
+            0);
         bool was_shared = false;
         for (size_t least = 2; least < N_TOKENS && !was_shared; least += 2) {
-            const size_t n_rows = cpu_rows_of_prompt(models[m], &options, N_TOKENS, least);
+            const size_t n_rows = cpu_rows_of_prompt(models[m], &options, N_TOKENS,
+                                                     (device_seams){.send_from_rows = least});
             was_shared = n_rows > 0 && n_rows < all;
         }
         assert_true(was_shared);
@@ -198,8 +200,24 @@ TEST(a_long_prompt_sends_all_of_a_cpu_layers_experts_or_none)
 {
     enum { N = DECODER_SLICE + 8, N_CHOSEN = 2 };
     const weir_options options = on_device();
-    assert_int_equal(cpu_rows_of_prompt(MODEL("qwen35-moe"), &options, N, N * N_CHOSEN / 5), 0);
-    assert_int_equal(cpu_rows_of_prompt(MODEL("qwen35-moe"), &options, N, N), N * N_CHOSEN);
+    assert_int_equal(cpu_rows_of_prompt(MODEL("qwen35-moe"), &options, N,
+                                        (device_seams){.send_from_rows = N * N_CHOSEN / 5}),
+                     0);
+    assert_int_equal(
+        cpu_rows_of_prompt(MODEL("qwen35-moe"), &options, N, (device_seams){.send_from_rows = N}),
+        N * N_CHOSEN);
+}
+
+TEST(a_cpu_layer_keeps_its_experts_unless_the_device_saves_time)
+{
+    enum { N = 400, N_CHOSEN = 4 };
+    const char *path = MODEL("qwen3-moe");
+    weir_options options = on_device();
+    options.threads = 1;
+    const device_seams fast = {.link_rate = 1e12}, slow = {.link_rate = 2e9};
+    assert_true(cpu_rows_of_prompt(path, &options, N, fast) < N_CHOSEN);
+    assert_int_equal(cpu_rows_of_prompt(path, &options, N, slow), N * N_CHOSEN);
+    assert_int_equal(cpu_rows_of_prompt(path, &options, N_TOKENS, fast), N_TOKENS * N_CHOSEN);
 }
 
 TEST(slots_refreshed_in_place_give_the_cpus_logits)
@@ -223,27 +241,31 @@ TEST(a_displaced_expert_is_copied_back_and_not_read_again)
         assert_int_equal(require_cpus_logits(models[m], &options, placement).disk_bytes, 0);
 }
 
-/* With no logits wanted, the second layer routes nothing. */
-TEST(a_prompt_takes_no_slot_from_the_layers_ahead)
+/* Of its 8. With no logits wanted, that layer routes nothing. */
+static size_t second_layers_slots_after(size_t n_tokens)
 {
-    enum { N = 40, N_EXPERTS = 16 }; /* in each of two layers */
+    enum { N_EXPERTS = 16 }; /* in each of two layers */
     weir_error why;
-    weir_expert_state before[2 * N_EXPERTS], after[2 * N_EXPERTS];
+    weir_expert_state states[2 * N_EXPERTS];
     const weir_options options = on_device();
     const engine_seams seams = {.device = {.absent_share = 0.5, .restless = true}};
     weir_sequence *sequence = open_sequence(MODEL("qwen3-moe"), &options, &seams);
-    int32_t *tokens = random_tokens(N, 6);
-    weir_model_map(sequence->model, before, COUNT_OF(before));
-    REQUIRE_OK(weir_evaluate(sequence, tokens, N, 0, NULL, NULL, &why), why);
-    weir_model_map(sequence->model, after, COUNT_OF(after));
+    int32_t *tokens = random_tokens(n_tokens, 6);
+    REQUIRE_OK(weir_evaluate(sequence, tokens, n_tokens, 0, NULL, NULL, &why), why);
+    weir_model_map(sequence->model, states, COUNT_OF(states));
     size_t n_held = 0;
-    for (size_t i = N_EXPERTS; i < COUNT_OF(after); i++) {
-        assert_int_equal(after[i].place, before[i].place);
-        n_held += after[i].place == WEIR_EXPERT_ON_DEVICE;
-    }
-    assert_int_equal(n_held, N_EXPERTS / 2);
+    for (size_t i = N_EXPERTS; i < COUNT_OF(states); i++)
+        n_held += states[i].place == WEIR_EXPERT_ON_DEVICE;
     close_sequence_and_model(sequence);
     free(tokens);
+    return n_held;
+}
+
+/* If batches and drafts spared them too, slots would only ever move to later layers. */
+TEST(only_a_long_pass_spares_the_slots_of_the_layers_ahead)
+{
+    assert_int_equal(second_layers_slots_after(130), 8);
+    assert_true(second_layers_slots_after(32) < 8);
 }
 
 TEST(bf16_takes_two_bytes_a_weight_and_no_scales)
@@ -460,9 +482,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(experts_sent_through_the_device_give_the_cpus_logits),
         cmocka_unit_test(a_prompt_sends_the_experts_of_the_cpus_layers_through_the_device),
         cmocka_unit_test(a_long_prompt_sends_all_of_a_cpu_layers_experts_or_none),
+        cmocka_unit_test(a_cpu_layer_keeps_its_experts_unless_the_device_saves_time),
         cmocka_unit_test(slots_refreshed_in_place_give_the_cpus_logits),
         cmocka_unit_test(a_displaced_expert_is_copied_back_and_not_read_again),
-        cmocka_unit_test(a_prompt_takes_no_slot_from_the_layers_ahead),
+        cmocka_unit_test(only_a_long_pass_spares_the_slots_of_the_layers_ahead),
         cmocka_unit_test(bf16_takes_two_bytes_a_weight_and_no_scales),
         cmocka_unit_test(a_scaled_format_without_scales_is_refused),
         cmocka_unit_test(slots_follow_use),
