@@ -248,7 +248,8 @@ static size_t second_layers_slots_after(size_t n_tokens)
     weir_error why;
     weir_expert_state states[2 * N_EXPERTS];
     const weir_options options = on_device();
-    const engine_seams seams = {.device = {.absent_share = 0.5, .restless = true}};
+    const engine_seams seams = {
+        .device = {.absent_share = 0.5, .send_from_rows = 1, .restless = true}};
     weir_sequence *sequence = open_sequence(MODEL("qwen3-moe"), &options, &seams);
     int32_t *tokens = random_tokens(n_tokens, 6);
     REQUIRE_OK(weir_evaluate(sequence, tokens, n_tokens, 0, NULL, NULL, &why), why);
