@@ -126,7 +126,7 @@ static size_t rows_worth_sending(const model_pass *pass, size_t layer)
 bool block_device_pays(const model_pass *pass, size_t layer)
 {
     const model_decoder *decoder = pass->decoder;
-    if (!decoder_sends_experts(decoder, layer))
+    if (pass->n_active == 1 || !decoder_sends_experts(decoder, layer))
         return false;
     const size_t least_rows = rows_worth_sending(pass, layer);
     size_t n_sent = 0, n_sent_rows = 0;
@@ -137,8 +137,7 @@ bool block_device_pays(const model_pass *pass, size_t layer)
     }
     if (decoder->send_from_rows) /* where all go or none, their mean decides */
         return n_sent_rows > 0 && n_sent_rows / n_sent >= decoder->send_from_rows;
-    /* The rows cross up to three times, each through a copy on the host that takes about as long.
-     */
+    /* The rows cross up to three times, and a copy on the host about doubles each. */
     const size_t bytes = n_sent * store_expert_bytes(decoder->routed[layer].experts) +
                          2 * 3 * pass->n_active * decoder->spec.hidden * sizeof(float);
     return (double)n_sent_rows * seconds_per_row(decoder, layer) >

@@ -94,10 +94,9 @@ typedef struct {
     size_t n_threads;
     store_plan plan;
     expert_device device_experts;
-    /* For tests, if not 0: the rows from which an expert goes to the device, and the link's rate.
-     */
-    size_t send_from_rows;
-    double link_rate;
+    /* For tests, if not 0. */
+    size_t send_from_rows; /* from which an expert goes to the device */
+    double link_rate;      /* in place of the measured one */
 
     /* Loaded. */
     backend_buffer *ends, *weights[SIDE_COUNT];
